@@ -1,0 +1,51 @@
+"""Problems with a user's input, worded for that user."""
+
+import warnings
+from collections.abc import Iterable
+from difflib import get_close_matches
+from os import PathLike
+from typing import NamedTuple
+
+
+class Place(NamedTuple):
+    """A file, or a command-line argument, and the line in it where there is one."""
+
+    source: str | PathLike[str]
+    line: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.source}:{self.line}" if self.line else str(self.source)
+
+
+Where = Place | str | PathLike[str] | None
+
+
+class DarknetError(Exception):
+    """Something the user can put right. Reads as `file:line: cause and remedy`."""
+
+    def __init__(self, cause: str, where: Where = None) -> None:
+        super().__init__(cause, where)
+        self.cause = cause
+        self.where = where
+
+    def __str__(self) -> str:
+        return self.cause if self.where is None else f"{self.where}: {self.cause}"
+
+
+class DarknetWarning(UserWarning):
+    """Something doubtful that does not stop the work."""
+
+
+def warn(cause: str, where: Where = None) -> None:
+    warnings.warn(str(DarknetError(cause, where)), DarknetWarning, stacklevel=2)
+
+
+def suggestion(word: str, known: Iterable[str], form: str = "{}") -> str:
+    """The end of a message about an unknown `word`: the nearest known one, if any is near."""
+    nearest = get_close_matches(word, sorted(known), n=1)
+    return f"; did you mean {form.format(nearest[0])}?" if nearest else ""
+
+
+def excerpt(text: str, length: int = 60) -> str:
+    """A user's text in quotes, cut to fit in a message."""
+    return f"'{text}'" if len(text) <= length else f"'{text[:length]}...'"

@@ -1,0 +1,83 @@
+"""Finding, reading and replacing the files of a project."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from darknet_py.errors import DarknetError, Place
+
+StrPath = str | os.PathLike[str]
+
+_PACKAGE = Path(__file__).parent
+# A wheel carries cfg/ and data/ inside the package; a checkout has them beside it.
+BUNDLED = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent
+
+NOT_UTF8 = "this is not UTF-8 text; save it as UTF-8 (PowerShell's > writes UTF-16)"
+
+
+@contextmanager
+def explained(action: str, path: StrPath) -> Iterator[None]:
+    """Turn the system's refusal to do `action` to a file into our own error."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise DarknetError(f"cannot {action}: {error.strerror or error}", path) from error
+
+
+def read_lines(path: Path) -> list[str]:
+    with explained("read it", path):
+        try:
+            text = path.read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            raise DarknetError(NOT_UTF8, Place(path, line)) from None
+    if "\0" in text:
+        raise DarknetError(NOT_UTF8, path)
+    return text.removesuffix("\n").split("\n") if text else []
+
+
+def locate(entry: str, *folders: Path) -> Path:
+    """The path that a line of a project file means.
+
+    It is tried from the working directory, as in Darknet, then from each of `folders`. One that
+    exists nowhere comes back relative to the working directory.
+    """
+    path = Path(entry.strip().strip("\"'").replace("\\", "/"))
+    places = (folder / path for folder in (Path(), *folders))
+    return next((place for place in places if os.path.exists(place)), path)  # noqa: PTH110
+
+
+def or_bundled(path: StrPath) -> Path:
+    """`path`, or our own copy if it is missing and names one, such as cfg/yolov4.cfg."""
+    path = Path(path)
+    ours = path.parent in (Path("cfg"), Path("data")) and (BUNDLED / path).is_file()
+    return BUNDLED / path if ours and not path.exists() else path
+
+
+def refuse_overwriting(output: Path, inputs: Iterable[Path]) -> None:
+    if output.is_file() and any(path.exists() and path.samefile(output) for path in inputs):
+        raise DarknetError("this is an input of the command; choose another output name", output)
+
+
+@contextmanager
+def replacing(path: StrPath) -> Iterator[BinaryIO]:
+    """Write a file so that a crash or a full disk leaves the old one whole."""
+    with explained("write it", path):
+        if Path(path).exists() and not Path(path).is_file():  # such as /dev/stdout
+            with Path(path).open("wb") as file:
+                yield file
+            return
+        target = Path(path).resolve()
+        draft = target.with_name(f".{target.name}.{os.getpid()}.part")
+        try:
+            with draft.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
