@@ -1,0 +1,1 @@
+"""Reads .cfg files into a typed plan, and .data and .names files."""

@@ -1,0 +1,126 @@
+"""A project's .data file, and the lists of classes that go with it."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from darknet_py.cfg.plan import Plan
+from darknet_py.cfg.sections import Entry, add_entry
+from darknet_py.cfg.yolo import Yolo
+from darknet_py.errors import DarknetError, Place, excerpt, suggestion, warn
+from darknet_py.files import StrPath, locate, or_bundled, read_lines
+
+_KEYS = (
+    "train", "valid", "names", "backup", "difficult", "saveweights", "savelast",
+    # Read by other Darknet commands; detectors take the class count from the cfg.
+    "classes", "results", "eval", "map", "labels", "top", "test",
+)  # fmt: skip
+
+_COCO_FOLDER = "data/coco/"
+_HOW_TO_GET_COCO = (
+    "\n  To get COCO, unzip train2017.zip, val2017.zip and annotations_trainval2017.zip from "
+    "https://cocodataset.org/#download in data/coco, then run: "
+    "python -m darknet_py.projects.coco data/coco"
+)
+
+
+@dataclass(frozen=True)
+class DataFile:
+    path: Path
+    entries: dict[str, Entry]
+
+    def existing(self, key: str) -> Path:
+        """The file or folder that `key` names."""
+        if key not in self.entries:
+            raise DarknetError(f"a line {key}= is needed here", self.path)
+        value, place, *_ = self.entries[key]
+        path = or_bundled(locate(value, self.path.parent))
+        if not path.exists():
+            remedy = _HOW_TO_GET_COCO if value.startswith(_COCO_FOLDER) else ""
+            where = "" if path.is_absolute() else " from the working directory or beside this file"
+            raise DarknetError(f"{key}={value} is not found{where}{remedy}", place)
+        return path
+
+    @property
+    def valid(self) -> Path:
+        return self.existing("valid" if "valid" in self.entries else "train")
+
+    @property
+    def backup(self) -> Path:
+        entry = self.entries.get("backup")
+        return locate(entry.value, self.path.parent) if entry else Path("backup")
+
+    def count(self, key: str, default: int) -> int:
+        entry = self.entries.get(key)
+        if entry is None:
+            return default
+        if not re.fullmatch(r"0*[1-9][0-9]{0,9}", entry.value):
+            cause = f"{key} must be a whole number above 0, not {excerpt(entry.value)}"
+            raise DarknetError(cause, entry.place)
+        return int(entry.value)
+
+    def class_names(self, plan: Plan) -> list[str]:
+        """The names of `plan`'s classes, or their numbers if no names file is given."""
+        if "names" not in self.entries:
+            return class_numbers(plan)
+        path = self.existing("names")
+        names = read_names(path)
+        if len(names) != plan.classes:
+            raise DarknetError(
+                f"holds {len(names)} names, but {plan.heads[-1].place_of('classes')} has "
+                f"classes={plan.classes}; make them agree",
+                path,
+            )
+        return names
+
+
+def load_data_file(path: StrPath) -> DataFile:
+    path = or_bundled(path)
+    entries: dict[str, Entry] = {}
+    for number, line in enumerate(read_lines(path), 1):
+        place = Place(path, number)
+        text = line.strip()
+        if not text or text[0] in "#;":
+            continue
+        key, equals, value = text.partition("=")
+        if not equals:
+            hint = "; is this the cfg? The .data file comes first" if text[0] == "[" else ""
+            raise DarknetError(f"{excerpt(text)} should have the form key=value{hint}", place)
+        key = key.strip().lower()
+        if key not in _KEYS:
+            warn(f"a .data file has no key {excerpt(key)}{suggestion(key, _KEYS)}", place)
+        add_entry(entries, key, Entry(_without_comment(value.strip()), place))
+    return DataFile(path, entries)
+
+
+def _without_comment(value: str) -> str:
+    """Paths may hold # and ;, so a comment must have a blank before it and stand outside quotes."""
+    if quoted := re.match(r"""(["'])(.*)\1""", value):
+        return quoted[2]
+    return re.split(r"\s[#;](?!.*[/\\])", value, maxsplit=1)[0].strip()
+
+
+def read_names(path: StrPath) -> list[str]:
+    names = [line.strip() for line in read_lines(or_bundled(path))]
+    # A blank line in the middle is a class, as in Darknet; those at the end are not.
+    while names and not names[-1]:
+        names.pop()
+    return names
+
+
+def class_numbers(plan: Plan) -> list[str]:
+    return [str(number) for number in range(plan.classes)]
+
+
+def read_class_map(head: Yolo) -> list[int]:
+    """The class that a head trains for each class of the labels."""
+    if not head.map:
+        return list(range(head.classes))
+    path = locate(head.map, Path(head.section.place.source).parent)
+    words = read_names(path)
+    known = set(map(str, range(head.classes)))
+    for number, word in enumerate(words, 1):
+        if word not in known:
+            cause = f"{excerpt(word)} is not a class from 0 to {head.classes - 1}"
+            raise DarknetError(cause, Place(path, number))
+    return [*map(int, words), *range(len(words), head.classes)]

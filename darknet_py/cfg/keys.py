@@ -1,0 +1,158 @@
+"""Fills a dataclass from a section: each `key(...)` field is a cfg key, parsed by its type."""
+
+import re
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, Literal, NamedTuple, NewType, TypeVar, get_args, get_origin
+
+from darknet_py.cfg.sections import Entry, Section
+from darknet_py.errors import DarknetError, Place, excerpt, suggestion, warn
+
+# A layer's number. Negative ones in a cfg count back from the layer that holds them.
+LayerIndex = NewType("LayerIndex", int)
+
+Activation = Literal[
+    "linear", "relu", "relu6", "leaky", "revleaky", "relie", "ramp", "logistic", "loggy", "tanh",
+    "hardtan", "lhtan", "plse", "stair", "elu", "selu", "gelu", "swish", "mish", "hard_mish",
+    "normalize_channels", "normalize_channels_softmax", "normalize_channels_softmax_maxval",
+]  # fmt: skip
+_OTHER_ACTIVATION_NAMES = {"silu": "swish", "sigmoid": "logistic", "leaky_relu": "leaky"}
+
+REQUIRED = object()
+_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.ASCII)
+_LARGEST = {int: 2**31 - 1, float: 3.4e38}
+
+
+class Key(NamedTuple):
+    default: Any
+    meaning: str
+    low: float | None
+    high: float | None
+
+
+def key(default: Any, meaning: str, low: float | None = None, high: float | None = None) -> Any:
+    """Declare a cfg key. A callable `default` is given the values of the keys before it."""
+    return field(metadata={"key": Key(default, meaning, low, high)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The typed contents of one section."""
+
+    # Darknet's keys that have no field: those that cannot change a result here, those that are
+    # refused unless 0, and those that only training refuses.
+    inert_keys: ClassVar[tuple[str, ...]] = ()
+    unsupported_keys: ClassVar[tuple[str, ...]] = ()
+    untrainable_keys: ClassVar[tuple[str, ...]] = ()
+
+    section: Section = field(compare=False, repr=False)
+
+    def place_of(self, name: str) -> Place:
+        return self.section.place_of(name)
+
+    def refuse_keys(self, names: tuple[str, ...], problem: str) -> None:
+        for name in names:
+            entry = self.section.entries.get(name)
+            if entry and _number(name, entry.value, entry.place, float):
+                raise DarknetError(f"{name}={entry.value} {problem}", entry.place)
+
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+
+def keys_of(kind: type[Options]) -> dict[str, tuple[Any, Key]]:
+    """The type and declaration of each field that is a cfg key."""
+    return {f.name: (f.type, f.metadata["key"]) for f in fields(kind) if "key" in f.metadata}
+
+
+def read_options(kind: type[OptionsT], section: Section, **given: Any) -> OptionsT:
+    """Build `kind` from `section`. A layer's `index` must be among the `given` fields."""
+    _report_unread(kind, section)
+    values: dict[str, Any] = {}
+    for attribute, (annotation, declared) in keys_of(kind).items():
+        name = attribute.rstrip("_")
+        if entry := section.entries.get(name):
+            values[attribute] = _parse(name, entry, annotation, declared, given.get("index", 0))
+        elif declared.default is REQUIRED:
+            raise DarknetError(f"[{section.name}] needs a line {name}=", section.place)
+        else:
+            default = declared.default
+            values[attribute] = default(values) if callable(default) else default
+    options = kind(section=section, **values, **given)
+    options.refuse_keys(kind.unsupported_keys, "is not supported")
+    return options
+
+
+def _report_unread(kind: type[Options], section: Section) -> None:
+    known = {attribute.rstrip("_") for attribute in keys_of(kind)}
+    known.update(kind.inert_keys, kind.unsupported_keys, kind.untrainable_keys)
+    for name, entry in section.entries.items():
+        if name not in known:
+            cause = f"[{section.name}] has no key {excerpt(name)}{suggestion(name, known)}"
+            if entry.overridden:
+                raise DarknetError(cause, entry.place)
+            warn(cause, entry.place)
+
+
+def _parse(name: str, entry: Entry, annotation: Any, declared: Key, index: int) -> Any:
+    if annotation is Activation:
+        return _activation(entry)
+    if annotation is str:
+        return entry.value
+    if get_origin(annotation) is Literal:
+        return _choice(name, entry, get_args(annotation))
+    if get_origin(annotation) is tuple:
+        items = entry.value.removesuffix(",").split(",")
+        kind = get_args(annotation)[0]
+        return tuple(_parse(name, entry._replace(value=i), kind, declared, index) for i in items)
+    if get_args(annotation):  # X | None
+        return _parse(name, entry, get_args(annotation)[0], declared, index)
+
+    value = _number(name, entry.value, entry.place, float if annotation is float else int)
+    if annotation is bool:
+        return bool(value)
+    if annotation is LayerIndex:
+        target = index + value if value < 0 else value
+        if not 0 <= target < index:
+            cause = f"{name}={value} is not an earlier layer: this is layer {index}"
+            raise DarknetError(cause, entry.place)
+        return target
+    if declared.low is not None and value < declared.low:
+        raise DarknetError(f"{name} must be at least {declared.low}, not {value}", entry.place)
+    if declared.high is not None and value > declared.high:
+        raise DarknetError(f"{name} must be at most {declared.high}, not {value}", entry.place)
+    return value
+
+
+def _number(name: str, text: str, place: Place, kind: type[int] | type[float]) -> float:
+    if not _NUMBER.fullmatch(text.lower()):
+        raise DarknetError(f"{name} must be a number, not {excerpt(text)}", place)
+    value = float(text)
+    if abs(value) > _LARGEST[kind]:
+        raise DarknetError(f"{name} is too large: {excerpt(text)}", place)
+    if kind is int and "e" in text.lower():
+        cause = f"write {name}={text} as {int(value)}: Darknet stops reading at the e"
+        raise DarknetError(cause, place)
+    if kind(value) != value:
+        warn(f"{name} takes a whole number, so {text} is read as {int(value)}", place)
+    return kind(value)
+
+
+def _choice(name: str, entry: Entry, choices: tuple[str, ...]) -> str:
+    word = entry.value.lower()
+    if word not in choices:
+        hint = suggestion(word, choices) or f"; use one of {', '.join(choices)}"
+        raise DarknetError(f"unknown {name} {excerpt(entry.value)}{hint}", entry.place)
+    return word
+
+
+def _activation(entry: Entry) -> str:
+    word = entry.value.lower()
+    meant = _OTHER_ACTIVATION_NAMES.get(word) or _choice("activation", entry, get_args(Activation))
+    if meant != "relu" and (meant != word or entry.commented):
+        written = f"{word} with a comment after it" if entry.commented else word
+        raise DarknetError(
+            f"Darknet reads activation={written} as relu. Write activation=relu for weights that "
+            f"Darknet trained with this line, or else activation={meant} alone on the line",
+            entry.place,
+        )
+    return meant

@@ -1,0 +1,60 @@
+"""What every kind of layer states: the layers it reads, its shape and its stored arrays."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import NamedTuple
+
+from darknet_py.cfg.keys import Options, key
+
+IMAGE = -1  # the source of layer 0
+
+
+class Shape(NamedTuple):
+    channels: int
+    height: int
+    width: int
+
+    def __str__(self) -> str:
+        return f"{self.width}x{self.height}x{self.channels}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layer(Options):
+    index: int
+    previous_channels: int
+
+    stopbackward: int = key(0, "no gradient here or earlier: 1 always, N for N iterations", 0)
+    onlyforward: bool = key(False, "pass no gradient through this layer")
+    dont_update: int = key(0, "hold updates back until after this iteration", 0)
+    burnin_update: int = key(0, "hold updates back until this multiple of burn_in", 0)
+    train_only_bn: bool = key(False, "here and earlier, only batch-norm statistics change")
+    learning_rate: float = key(1.0, "factor on the rate", 0)
+    clip: float = key(0.0, "clamp the kernel to plus or minus this after each update", 0)
+    dontload: bool = key(False, "the weights file holds nothing for this layer")
+    dontloadscales: bool = key(False, "the weights file holds no batch norm for this layer")
+
+    @property
+    def sources(self) -> tuple[int, ...]:
+        """The layers whose outputs this one reads."""
+        return (self.index - 1,)
+
+    @property
+    def arrays(self) -> dict[str, tuple[int, ...]]:
+        """The name and shape of each array in a `.weights` file, in file order."""
+        return {}
+
+    @property
+    def stored_count(self) -> int:
+        return sum(prod(shape) for shape in self.arrays.values())
+
+    def output_shape(self, inputs: Sequence[Shape]) -> Shape:
+        """The shape made from those of `sources`."""
+        return inputs[0]
+
+    def check(self, earlier: Sequence["Layer"]) -> None:
+        """Raise if the keys contradict each other or the layers before."""
+
+    def accepts(self, inputs: Sequence[Shape]) -> bool:
+        """Whether the shapes of `sources` fit together."""
+        return len({shape[1:] for shape in inputs}) == 1

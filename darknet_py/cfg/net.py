@@ -1,0 +1,73 @@
+"""The [net] section: input size, batch, optimiser, schedule and augmentation."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from darknet_py.cfg.keys import REQUIRED, Options, key
+
+MAX_SIDE = 16384
+
+Policy = Literal["constant", "steps", "step", "exp", "poly", "sigmoid", "random", "sgdr"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Net(Options):
+    inert_keys = (
+        # Darknet's detectors read these and do nothing with them.
+        "angle", "aspect", "cutmix", "min_crop", "max_crop", "label_smooth_eps", "inputs",
+        # Memory, speed and display settings of Darknet's own engine.
+        "loss_scale", "workspace_size_limit_mb", "use_cuda_graph", "optimized_memory",
+        "show_receptive_field", "attention",
+        # Settings of the untrainable features below.
+        "b1", "b2", "eps", "seq_scales", "augment_speed", "sequential_subdivisions", "time_steps",
+        "contrastive_jit_flip", "contrastive_color", "unsupervised",
+    )  # fmt: skip
+    untrainable_keys = (
+        "adam", "ema_alpha", "dynamic_minibatch", "adversarial_lr", "mixup", "blur",
+        "gaussian_noise", "track", "contrastive", "try_fix_nan", "weights_reject_freq",
+        "equidistant_point", "badlabels_rejection_percentage", "num_sigmas_reject_badlabels",
+    )  # fmt: skip
+
+    width: int = key(REQUIRED, "input width in pixels", 1, MAX_SIDE)
+    height: int = key(REQUIRED, "input height in pixels", 1, MAX_SIDE)
+    channels: int = key(REQUIRED, "3 for RGB, 1 for grey", 1)
+
+    batch: int = key(1, "images per iteration", 1, 65536)
+    subdivisions: int = key(1, "mini-batches per iteration", 1, 65536)
+    max_batches: int = key(0, "iterations to train", 0)
+
+    learning_rate: float = key(0.001, "the rate before the policy scales it", 0)
+    momentum: float = key(0.9, "SGD momentum", 0, 1)
+    decay: float = key(0.0001, "weight decay of convolution kernels", 0)
+
+    policy: Policy = key("constant", "how the rate changes")
+    burn_in: int = key(0, "iterations over which the rate rises", 0)
+    power: float = key(4.0, "exponent of burn-in and of the poly and random policies", 0)
+    steps: tuple[int, ...] = key((), "steps policy: iterations at which the rate changes")
+    scales: tuple[float, ...] = key((), "steps policy: the factor at each of them", 0)
+    step: int = key(1, "step policy: its period; sigmoid policy: its midpoint", 1)
+    scale: float = key(1.0, "step policy: the factor per period", 0)
+    gamma: float = key(1.0, "exp policy: the factor per iteration; sigmoid policy: its slope")
+    sgdr_cycle: int = key(lambda keys: keys["max_batches"], "sgdr policy: first cycle's length", 1)
+    sgdr_mult: int = key(2, "sgdr policy: growth of each next cycle", 1)
+    learning_rate_min: float = key(1e-5, "sgdr policy: the lowest rate", 0)
+
+    flip: bool = key(True, "mirror half of the images")
+    hue: float = key(0.0, "largest hue shift, as a share of the colour circle")
+    saturation: float = key(1.0, "largest factor on saturation", 0)
+    exposure: float = key(1.0, "largest factor on brightness", 0)
+    letter_box: bool = key(False, "pad images to the network's aspect instead of stretching")
+    mosaic: bool = key(False, "make half of the samples from four images")
+    mosaic_bound: bool = key(False, "clip a Mosaic's boxes to their tiles")
+    resize_step: int = key(32, "random shapes are multiples of this", 1)
+
+    max_chart_loss: float = key(20.0, "top of the chart's loss axis", 0)
+
+    @property
+    def mini_batch(self) -> int:
+        return max(1, self.batch // self.subdivisions)
+
+    @property
+    def images_per_iteration(self) -> int:
+        """Not always `batch`: Darknet drops what does not divide into the subdivisions."""
+        return self.mini_batch * self.subdivisions

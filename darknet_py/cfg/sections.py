@@ -1,0 +1,91 @@
+"""The grammar of a cfg: sections of `key=value` lines, each knowing where it came from."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from darknet_py.errors import DarknetError, Place, excerpt, warn
+from darknet_py.files import StrPath
+
+ALIASES = {
+    "network": "net",
+    "conv": "convolutional",
+    "conn": "connected",
+    "max": "maxpool",
+    "avg": "avgpool",
+    "local_avg": "local_avgpool",
+    "soft": "softmax",
+    "lrn": "normalization",
+    "silence": "empty",
+}
+
+
+class Entry(NamedTuple):
+    value: str
+    place: Place
+    commented: bool = False
+    overridden: bool = False
+
+
+@dataclass
+class Section:
+    name: str
+    place: Place
+    entries: dict[str, Entry] = field(default_factory=dict)
+
+    def place_of(self, key: str) -> Place:
+        """The line that sets `key`, or the section's own if none does."""
+        return self.entries[key].place if key in self.entries else self.place
+
+
+def parse_sections(lines: Iterable[str], source: StrPath) -> list[Section]:
+    sections: list[Section] = []
+    for number, line in enumerate(lines, 1):
+        place = Place(source, number)
+        # Darknet deletes blanks even inside a value.
+        text, *comment = re.split("[#;]", "".join(line.split()), maxsplit=1)
+        if not text:
+            continue
+        if text.startswith("["):
+            if not text.endswith("]"):
+                raise DarknetError(f"{excerpt(line.strip())} should have the form [name]", place)
+            sections.append(Section(_canonical(text[1:-1]), place))
+        elif not sections:
+            raise DarknetError(f"a cfg starts with [net], not {excerpt(line.strip())}", place)
+        else:
+            key, equals, value = text.partition("=")
+            if not key or not equals:
+                raise DarknetError(f"{excerpt(line.strip())} should have the form key=value", place)
+            add_entry(sections[-1].entries, key.lower(), Entry(value, place, bool(comment)))
+    return sections
+
+
+def add_entry(entries: dict[str, Entry], key: str, entry: Entry) -> None:
+    """Of two lines with one key the first wins, and an empty value is dropped, as in Darknet."""
+    if not entry.value:
+        warn(f"{key} has no value, so the line is ignored", entry.place)
+    elif (first := entries.setdefault(key, entry)).value != entry.value:
+        warn(f"{key} is already set on line {first.place.line}, which wins", entry.place)
+
+
+def apply_override(sections: list[Section], override: str) -> None:
+    """Apply `SECTION.KEY=VALUE` to every section of that name, or to the layer of that number."""
+    place = Place(f"-set {override}")
+    match = re.fullmatch(r"(\w+)\.(\w+)=(.+)", "".join(override.split()))
+    if not match:
+        raise DarknetError("write SECTION.KEY=VALUE, such as net.batch=16", place)
+    target, key, value = match.groups()
+    chosen = [
+        section
+        for index, section in enumerate(sections, -1)
+        if _canonical(target) in (section.name, str(index))
+    ]
+    if not chosen:
+        raise DarknetError(f"the cfg has no section or layer {target}", place)
+    for section in chosen:
+        section.entries[key.lower()] = Entry(value, place, overridden=True)
+
+
+def _canonical(name: str) -> str:
+    return ALIASES.get(name.lower(), name.lower())

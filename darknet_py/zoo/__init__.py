@@ -1,0 +1,1 @@
+"""Writes the cfgs of known architectures from blocks."""

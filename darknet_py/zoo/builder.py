@@ -1,0 +1,63 @@
+"""Appends cfg sections one by one. Each method returns the number of the layer it ends with."""
+
+from collections.abc import Mapping, Sequence
+
+Keys = Mapping[str, object]
+
+
+class Builder:
+    def __init__(self, title: str, net: Keys, activation: str) -> None:
+        self.activation = activation
+        self._title = title
+        self._sections: list[tuple[str, dict[str, object]]] = [("net", dict(net))]
+
+    @property
+    def last(self) -> int:
+        return len(self._sections) - 2
+
+    def add(self, name: str, keys: Keys) -> int:
+        self._sections.append((name, dict(keys)))
+        return self.last
+
+    def amend(self, layer: int, **keys: object) -> None:
+        self._sections[layer + 1][1].update(keys)
+
+    def conv(self, filters: int, size: int = 1, stride: int = 1) -> int:
+        """Convolution, batch norm and the current activation."""
+        shape = {"filters": filters, "size": size, "stride": stride, "pad": 1}
+        keys = {"batch_normalize": 1, **shape, "activation": self.activation}
+        return self.add("convolutional", keys)
+
+    def route(self, *layers: int, **keys: object) -> int:
+        return self.add("route", {"layers": [self._relative(i) for i in layers], **keys})
+
+    def shortcut(self, layer: int) -> int:
+        return self.add("shortcut", {"from": self._relative(layer), "activation": "linear"})
+
+    def maxpool(self, size: int, stride: int) -> int:
+        return self.add("maxpool", {"size": size, "stride": stride})
+
+    def upsample(self) -> int:
+        return self.add("upsample", {"stride": 2})
+
+    def yolo(self, mask: Sequence[int], anchors: Sequence[int], classes: int, keys: Keys) -> int:
+        """An output convolution and its head."""
+        shape = {"filters": (classes + 5) * len(mask), "size": 1, "stride": 1, "pad": 1}
+        self.add("convolutional", {**shape, "activation": "linear"})
+        own = {"mask": mask, "anchors": anchors, "classes": classes, "num": len(anchors) // 2}
+        return self.add("yolo", {**own, **keys})
+
+    def text(self) -> str:
+        blocks = [f"# {self._title}"]
+        for index, (name, keys) in enumerate(self._sections, -1):
+            number = [f"# layer {index}"] if index >= 0 else []
+            lines = [f"{key}={_format(value)}" for key, value in keys.items()]
+            blocks.append("\n".join([*number, f"[{name}]", *lines]))
+        return "\n\n".join(blocks) + "\n"
+
+    def _relative(self, layer: int) -> int:
+        return layer - self.last - 1
+
+
+def _format(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
