@@ -1,0 +1,1 @@
+"""Image lists, labels and the augmented samples made from them."""

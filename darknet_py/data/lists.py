@@ -1,0 +1,44 @@
+"""Image lists, and where each image's label file lies."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from darknet_py.errors import DarknetError
+from darknet_py.files import explained, locate, read_lines
+from darknet_py.media.images import IMAGE_SUFFIXES
+
+_DARKNET_FOLDERS = re.compile(r"(?<![^/])(?:images(?=/(?:train|val)201[47]/)|JPEGImages(?=/))")
+
+
+def read_image_list(path: Path) -> list[Path]:
+    """The images named by a list file, or held by a folder. They need not exist."""
+    if path.is_dir():
+        images = images_in(path)
+    else:
+        images = [locate(line, path.parent) for line in read_lines(path) if line.strip()]
+    if not images:
+        raise DarknetError("there is no image in it", path)
+    return images
+
+
+def images_in(folder: Path) -> list[Path]:
+    with explained("list it", folder):
+        files = sorted(folder.iterdir())
+    # Hidden files include the ._name.jpg stubs that macOS leaves in archives.
+    return [f for f in files if f.suffix.lower() in IMAGE_SUFFIXES and not f.name.startswith(".")]
+
+
+def find_label(image: Path) -> Path | None:
+    return next((path for path in _label_places(image) if os.path.isfile(path)), None)  # noqa: PTH113
+
+
+def _label_places(image: Path) -> Iterator[Path]:
+    """Where Darknet looks comes first, so that a project which works there reads the same files."""
+    beside = image.with_suffix(".txt")
+    yield Path(_DARKNET_FOLDERS.sub("labels", beside.as_posix(), count=1))
+    yield beside
+    before, found, after = f"/{beside.as_posix()}".rpartition("/images/")
+    if found:
+        yield Path(f"{before}/labels/{after}"[1:])

@@ -1,0 +1,19 @@
+"""Every random choice is a function of the seed and its place in the run.
+
+So neither the number of workers nor a restart changes what an iteration sees.
+"""
+
+from enum import IntEnum
+
+import numpy as np
+
+
+class Stream(IntEnum):
+    SAMPLES = 0
+    SHAPES = 1
+    RATE = 2
+    TORCH = 3
+
+
+def generator(seed: int, stream: Stream, iteration: int, slot: int = 0) -> np.random.Generator:
+    return np.random.default_rng([seed, stream, iteration, slot])

@@ -1,0 +1,34 @@
+"""Finds a font that can write a class name, whatever its script."""
+
+from functools import cache
+
+from PIL import ImageFont
+
+Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
+
+
+def font_for(text: str, size: int) -> Font | None:
+    """None if no installed font has all of the characters."""
+    path = "" if text.isascii() else _covering_font(frozenset(text))
+    return None if path is None else _load(path, size)
+
+
+@cache
+def _load(path: str, size: int) -> Font:
+    return ImageFont.truetype(path, size) if path else ImageFont.load_default(size)
+
+
+@cache
+def _covering_font(characters: frozenset[str]) -> str | None:
+    from matplotlib import font_manager  # slow to import, and most names are ASCII
+
+    for path in (font_manager.findfont("DejaVu Sans"), *sorted(font_manager.findSystemFonts())):
+        try:
+            font = font_manager.get_font(path)
+        except (OSError, RuntimeError):  # a format that FreeType cannot open
+            continue
+        # Last-resort fonts claim every character and draw a placeholder for each.
+        is_placeholder = "lastresort" in font.family_name.lower().replace(" ", "")
+        if not is_placeholder and all(font.get_char_index(ord(c)) for c in characters):
+            return str(path)
+    return None

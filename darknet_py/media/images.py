@@ -1,0 +1,70 @@
+"""Images in memory are uint8 arrays of (height, width, channels): RGB, or one grey channel."""
+
+import os
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from darknet_py.errors import DarknetError
+from darknet_py.files import StrPath, explained, replacing
+
+Pixels = NDArray[np.uint8]
+ImageSource = StrPath | Pixels | Image.Image
+
+IMAGE_SUFFIXES = frozenset(
+    (".jpg", ".jpeg", ".png", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".webp")
+)
+_JPEG_QUALITY = 80
+
+
+def read_image(path: StrPath, channels: int = 3) -> Pixels:
+    """Decode a file of any depth, turned upright by its EXIF tag."""
+    # Not cv2.imread: on Windows it cannot open non-ASCII paths.
+    with explained("read it", path):
+        data = np.fromfile(path, np.uint8)
+    try:
+        image = cv2.imdecode(data, cv2.IMREAD_COLOR if channels == 3 else cv2.IMREAD_GRAYSCALE)
+    except cv2.error:
+        image = None
+    if image is None:
+        raise DarknetError("cannot decode it: it is damaged, too large or not an image", path)
+    return as_pixels(cv2.cvtColor(image, cv2.COLOR_BGR2RGB) if channels == 3 else image)
+
+
+def load_image(source: ImageSource, channels: int = 3) -> Pixels:
+    """A path, a PIL image, or an array in OpenCV's BGR order."""
+    if isinstance(source, str | os.PathLike):
+        return read_image(source, channels)
+    if isinstance(source, Image.Image):
+        upright = ImageOps.exif_transpose(source)
+        if upright.mode.startswith("I;16"):  # Pillow would clip these instead of scaling them
+            upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
+        return as_pixels(np.asarray(upright.convert("RGB" if channels == 3 else "L")))
+
+    if not isinstance(source, np.ndarray):
+        raise DarknetError(f"an image is a path, an array or a PIL image, not {type(source)}")
+    depth = source.shape[2] if source.ndim == 3 else 1
+    if source.dtype != np.uint8 or source.ndim not in (2, 3) or depth not in (1, 3, 4):
+        found = f"{source.dtype} {source.shape}"
+        raise DarknetError(f"an image array is uint8 (height, width, 3) in BGR order, not {found}")
+    if not source.size:
+        raise DarknetError(f"the image array is empty: its shape is {source.shape}")
+    if depth == 1:
+        return as_pixels(source).repeat(channels, axis=2)
+    return as_pixels(
+        cv2.cvtColor(source, cv2.COLOR_BGR2RGB if channels == 3 else cv2.COLOR_BGR2GRAY)
+    )
+
+
+def as_pixels(image: NDArray[np.generic]) -> Pixels:
+    """Restore the channel axis, which OpenCV drops from grey images."""
+    return np.asarray(image, np.uint8).reshape(*image.shape[:2], -1)
+
+
+def write_jpeg(path: Path, image: Pixels) -> None:
+    encoded = cv2.imencode(".jpg", image[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])[1]
+    with replacing(path) as file:
+        file.write(encoded.tobytes())

@@ -1,0 +1,62 @@
+"""Fitting an image to the network for inference, the way Darknet does."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darknet_py.boxes import Floats
+from darknet_py.media.images import Pixels
+
+Size = tuple[int, int]  # width, height
+
+
+def network_input(image: Pixels, size: Size, letter_box: bool) -> Floats:
+    """The (height, width, channels) input in 0..1: stretched, or centred on grey."""
+    if not letter_box:
+        return stretch(image, size)
+    width, height = _letterboxed_size((image.shape[1], image.shape[0]), size)
+    left, top = (size[0] - width) // 2, (size[1] - height) // 2
+    canvas = np.full((size[1], size[0], image.shape[2]), 0.5, np.float32)
+    canvas[top : top + height, left : left + width] = stretch(image, (width, height))
+    return canvas
+
+
+def undo_letterbox(boxes: Floats, image_size: Size, size: Size) -> Floats:
+    """(N, 4) boxes relative to the letterboxed input, made relative to the image."""
+    share = np.array(_letterboxed_size(image_size, size), np.float32) / np.array(size, np.float32)
+    # Darknet does not round this margin as it does when pasting, so an odd one is half a pixel off.
+    margin = (1 - share) / 2
+    return np.hstack([(boxes[:, :2] - margin) / share, boxes[:, 2:] / share])
+
+
+def stretch(image: Pixels, size: Size) -> Floats:
+    """Bilinear in floats with the corner pixels aligned, which no OpenCV mode is."""
+    channels = image.shape[2]
+    flat = image.reshape(len(image), -1)
+    above, below, share = _neighbours(len(image), size[1])
+    rows = _blend(flat[above], flat[below], share[:, None])
+
+    left, right, share = _neighbours(image.shape[1], size[0])
+    left, right = ((i[:, None] * channels + np.arange(channels)).ravel() for i in (left, right))
+    resized = _blend(rows.take(left, axis=1), rows.take(right, axis=1), share.repeat(channels))
+    resized /= 255
+    return resized.reshape(size[1], size[0], channels)
+
+
+def _neighbours(source: int, target: int) -> tuple[NDArray[np.intp], NDArray[np.intp], Floats]:
+    position = np.linspace(0, source - 1, target)
+    before = position.astype(np.intp)
+    return before, np.minimum(before + 1, source - 1), (position - before).astype(np.float32)
+
+
+def _blend(first: Pixels | Floats, second: Pixels | Floats, share: Floats) -> Floats:
+    blended: Floats = np.subtract(second, first, dtype=np.float32)
+    blended *= share
+    blended += first
+    return blended
+
+
+def _letterboxed_size(image_size: Size, size: Size) -> Size:
+    (image_width, image_height), (width, height) = image_size, size
+    if width * image_height < height * image_width:
+        return width, max(1, image_height * width // image_width)
+    return max(1, image_width * height // image_height), height

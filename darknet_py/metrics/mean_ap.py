@@ -1,0 +1,127 @@
+"""Darknet's mean average precision, at one IoU threshold."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darknet_py.boxes import Floats, pairwise_iou
+from darknet_py.detections import ScoredBoxes
+
+Ints = NDArray[np.intp]
+_UNLINKED = -1
+
+
+class Criteria(NamedTuple):
+    iou_thresh: float = 0.5
+    thresh: float = 0.25  # the score from which TP and FP are counted; AP ignores it
+    points: int = 0  # recall points to average over; 0 takes the whole area
+
+
+@dataclass(frozen=True)
+class Score:
+    """Arrays have one entry per class."""
+
+    criteria: Criteria
+    average_precision: NDArray[np.float64]
+    truths: Ints
+    true_positives: Ints
+    false_positives: Ints
+    detection_count: int
+    iou_sum: float
+
+    @property
+    def mean_ap(self) -> float:
+        """Darknet counts a class without truths as 0."""
+        return float(self.average_precision.mean())
+
+    @property
+    def precision(self) -> float:
+        return int(self.true_positives.sum()) / self._confident_count
+
+    @property
+    def recall(self) -> float:
+        return int(self.true_positives.sum()) / max(1, int(self.truths.sum()))
+
+    @property
+    def f1(self) -> float:
+        return 2 * self.precision * self.recall / (self.precision + self.recall or 1)
+
+    @property
+    def average_iou(self) -> float:
+        """False positives count as 0."""
+        return self.iou_sum / self._confident_count
+
+    @property
+    def _confident_count(self) -> int:
+        return max(1, int(self.true_positives.sum() + self.false_positives.sum()))
+
+
+class Scorer:
+    """Takes one image at a time and keeps three numbers per detection."""
+
+    def __init__(self, classes: int, criteria: Criteria) -> None:
+        self._criteria = criteria
+        self._truths, self._true, self._false = np.zeros((3, classes), np.intp)
+        self._iou_sum = 0.0
+        self._detections: list[tuple[Ints, Floats, NDArray[np.bool_]]] = []
+
+    def add(self, found: ScoredBoxes, truths: Floats, difficult: Floats | None = None) -> None:
+        """`truths` and `difficult` are (N, 5) rows of x, y, width, height, class."""
+        rows, classes = found.scores.nonzero()
+        boxes, scores = found.boxes[rows], found.scores[rows, classes]
+        links, ious = self._link(boxes, classes, truths)
+
+        # Darknet tallies these in array order, so a faint detection can take a truth first.
+        first = _first_to_each_truth(links, np.arange(len(links)))
+        confident = scores > self._criteria.thresh
+        np.add.at(self._truths, truths[:, 4].astype(np.intp), 1)
+        np.add.at(self._true, classes[confident & first], 1)
+        np.add.at(self._false, classes[confident & ~first], 1)
+        self._iou_sum += float(ious[confident & first].sum())
+
+        hits = _first_to_each_truth(links, np.argsort(-scores, kind="stable"))
+        counted = np.ones(len(links), bool)
+        if difficult is not None:
+            counted = (links != _UNLINKED) | (self._link(boxes, classes, difficult)[0] == _UNLINKED)
+        self._detections.append((classes[counted], scores[counted], hits[counted]))
+
+    def score(self) -> Score:
+        classes, scores, hits = map(np.concatenate, zip(*self._detections, strict=True))
+        order = np.lexsort((-scores, classes))
+        ends = np.bincount(classes, minlength=len(self._truths)).cumsum()
+        precisions = [
+            average_precision(class_hits, int(truths), self._criteria.points)
+            for class_hits, truths in zip(
+                np.split(hits[order], ends[:-1]), self._truths, strict=True
+            )
+        ]
+        counts = self._truths, self._true, self._false
+        return Score(self._criteria, np.array(precisions), *counts, len(hits), self._iou_sum)
+
+    def _link(self, boxes: Floats, classes: Ints, truths: Floats) -> tuple[Ints, Floats]:
+        """Each box's best truth and their IoU. Unlike COCO's, a taken truth has no runner-up."""
+        if not len(truths):
+            return np.full(len(boxes), _UNLINKED), np.zeros(len(boxes), np.float32)
+        ious = pairwise_iou(boxes, truths[:, :4]) * (classes[:, None] == truths[:, 4])
+        best = ious.max(axis=1)
+        return np.where(best > self._criteria.iou_thresh, ious.argmax(axis=1), _UNLINKED), best
+
+
+def average_precision(hits: NDArray[np.bool_], truth_count: int, points: int) -> float:
+    """`hits` says which of one class's detections, the most confident first, are true."""
+    if not hits.any():
+        return 0.0
+    found = hits.cumsum()
+    envelope = np.maximum.accumulate((found / np.arange(1, len(hits) + 1))[::-1])[::-1]
+    if not points:
+        return float(envelope[hits].sum() / truth_count)
+    reached = np.searchsorted(found / truth_count, np.arange(points) / (points - 1))
+    return float(np.append(envelope, 0)[reached].mean())
+
+
+def _first_to_each_truth(links: Ints, order: Ints) -> NDArray[np.bool_]:
+    first = np.zeros(len(links), bool)
+    first[order[np.unique(links[order], return_index=True)[1]]] = True
+    return first & np.not_equal(links, _UNLINKED)

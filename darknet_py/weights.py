@@ -1,0 +1,214 @@
+"""Darknet's .weights format: a short header, then untagged float32 arrays in layer order."""
+
+import struct
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import accumulate
+from math import prod
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darknet_py.cfg.layer import Layer
+from darknet_py.cfg.layers import BATCH_NORM_ARRAYS, Convolutional
+from darknet_py.cfg.plan import Plan
+from darknet_py.errors import DarknetError
+from darknet_py.files import StrPath, explained, replacing
+
+LayerArrays = Mapping[str, NDArray[np.float32]]
+
+_VERSION = (0, 2, 5)
+_HEADER = struct.Struct("<3iQ")
+_OLD_HEADER = struct.Struct("<3iI")  # before version 0.2
+_IMPOSTORS = {
+    b"<": "a web page, not weights: the download failed, so fetch the file again",
+    b"version https://git": "a Git LFS pointer, not weights: run git lfs pull",
+    b"PK": "a zip or PyTorch file, not Darknet weights",
+}
+
+
+@dataclass(frozen=True)
+class Weights:
+    """What a file holds for one plan."""
+
+    path: Path
+    seen: int  # images trained on
+    layers: dict[int, LayerArrays]
+    missing: tuple[Layer, ...]  # those that have arrays and got none
+    trained_classes: int | None  # set if the file is this network's for another class count
+
+    def require(self, plan: Plan, layer_count: int | None = None) -> None:
+        """Raise unless the first `layer_count` layers, or all, were filled."""
+        if not self.missing or (layer_count is not None and self.missing[0].index >= layer_count):
+            return
+        first = self.missing[0]
+        if first.dontload:
+            cause = "dontload leaves this layer without weights; remove the line"
+            raise DarknetError(cause, first.place_of("dontload"))
+        if self.trained_classes:
+            raise DarknetError(
+                f"its size fits classes={self.trained_classes}, but "
+                f"{plan.heads[0].place_of('classes')} has classes={plan.classes}; "
+                "use the cfg that it was trained with",
+                self.path,
+            )
+        raise DarknetError(
+            f"holds only the first {first.index} of the {len(plan.layers)} layers of {plan.path}. "
+            "A backbone file is a start for training; use trained weights here",
+            self.path,
+        )
+
+
+def read_weights(path: StrPath, plan: Plan) -> Weights:
+    """Read a whole network, a backbone, or a network trained for another number of classes.
+
+    In the last case the output convolutions are left out.
+    """
+    path = Path(path)
+    with explained("read it", path), path.open("rb") as file:
+        seen, header_size = _read_header(file.read(64), path)
+        layout = {layer.index: _stored_arrays(layer) for layer in plan.layers}
+        size = path.stat().st_size - header_size
+        trained_classes = _other_class_count(plan, layout, size, seen)
+        skipped = _output_convolutions(plan) if trained_classes else {}
+        if not trained_classes:
+            _require_layer_boundary(plan, layout, size, path)
+        file.seek(header_size)
+        values = np.fromfile(file, "<f4")
+
+    layers: dict[int, LayerArrays] = {}
+    position = 0
+    for layer in plan.layers:
+        count = _count(layout[layer.index])
+        if trained_classes and layer.index in skipped:
+            position += count + skipped[layer.index] * (trained_classes - plan.classes)
+        elif count and position < len(values):
+            layers[layer.index] = _split(values[position : position + count], layer, path)
+            position += count
+    missing = tuple(layer for layer in plan.layers if layer.arrays and layer.index not in layers)
+    return Weights(path, seen, layers, missing, trained_classes)
+
+
+def read_seen(path: Path) -> int:
+    with explained("read it", path), path.open("rb") as file:
+        return _read_header(file.read(64), path)[0]
+
+
+def write_weights(path: StrPath, layers: Iterable[tuple[Layer, LayerArrays]], seen: int) -> None:
+    with replacing(path) as file:
+        file.write(_HEADER.pack(*_VERSION, seen))
+        for layer, arrays in layers:
+            for name in layer.arrays:
+                array = arrays[name]
+                if not np.isfinite(array).all():
+                    raise DarknetError(f"not saved: layer {layer.index} holds NaN", path)
+                if _is_transposed(layer, name):
+                    array = array.reshape(len(array), -1).T
+                file.write(array.astype("<f4", copy=False).tobytes())
+
+
+def write_backbone(weights: Weights, plan: Plan, layer_count: int, path: StrPath) -> None:
+    """Save the first `layer_count` layers as a start for training, like yolov4.conv.137."""
+    if not 0 < layer_count <= len(plan.layers):
+        cause = f"has {len(plan.layers)} layers, so the first {layer_count} cannot be taken"
+        raise DarknetError(cause, plan.path)
+    weights.require(plan, layer_count)
+    kept = [layer for layer in plan.layers[:layer_count] if layer.arrays]
+    for layer in kept:
+        if weights.layers[layer.index].keys() != layer.arrays.keys():
+            cause = "dontloadscales leaves this layer without batch norm; remove the line"
+            raise DarknetError(cause, layer.place_of("dontloadscales"))
+    write_weights(path, [(layer, weights.layers[layer.index]) for layer in kept], seen=0)
+
+
+def _read_header(start: bytes, path: Path) -> tuple[int, int]:
+    """The images seen and the header's length."""
+    for signature, kind in _IMPOSTORS.items():
+        if start.lstrip().startswith(signature):
+            raise DarknetError(f"this is {kind}", path)
+    if len(start) < _HEADER.size:
+        raise DarknetError(f"{len(start)} bytes are too few for weights; is it cut short?", path)
+    major, minor, _, seen = _HEADER.unpack_from(start)
+    if not (0 <= major < 10_000 and 0 <= minor < 10_000):
+        raise DarknetError("this is not a Darknet weights file; check the argument order", path)
+    if major * 10 + minor < 2:
+        return _OLD_HEADER.unpack_from(start)[3], _OLD_HEADER.size
+    return seen, _HEADER.size
+
+
+_Arrays = dict[str, tuple[int, ...]]
+
+
+def _stored_arrays(layer: Layer) -> _Arrays:
+    # Darknet does not advance in the file past what these keys skip.
+    skipped = layer.arrays if layer.dontload else BATCH_NORM_ARRAYS * layer.dontloadscales
+    return {name: shape for name, shape in layer.arrays.items() if name not in skipped}
+
+
+def _count(arrays: _Arrays) -> int:
+    return sum(prod(shape) for shape in arrays.values())
+
+
+def _byte_ends(layout: dict[int, _Arrays]) -> list[int]:
+    return list(accumulate(4 * _count(arrays) for arrays in layout.values()))
+
+
+def _output_convolutions(plan: Plan) -> dict[int, int]:
+    """The convolution before each head, and how many of its numbers each class accounts for."""
+    feeders = [(plan.layers[head.index - 1], len(head.mask)) for head in plan.heads]
+    return {
+        layer.index: _count(_stored_arrays(layer)) // layer.filters * anchors
+        for layer, anchors in feeders
+        if isinstance(layer, Convolutional)
+    }
+
+
+def _other_class_count(plan: Plan, layout: dict[int, _Arrays], size: int, seen: int) -> int | None:
+    ends = _byte_ends(layout)
+    bytes_per_class = 4 * sum(_output_convolutions(plan).values())
+    # Should a size fit both readings, backbone files are the ones that have seen no images.
+    if not bytes_per_class or size == ends[-1] or (size in ends and not seen):
+        return None
+    extra_classes, remainder = divmod(size - ends[-1], bytes_per_class)
+    classes = plan.classes + extra_classes
+    return classes if not remainder and classes > 0 else None
+
+
+def _require_layer_boundary(plan: Plan, layout: dict[int, _Arrays], size: int, path: Path) -> None:
+    ends = _byte_ends(layout)
+    if size > ends[-1]:
+        stored = [layer for layer in plan.layers if layer.arrays]
+        if stored and stored[-1].dontload:  # the usual way to drop a file's last layer
+            return
+        cause = f"{size - ends[-1]:,} bytes are left over after the last layer of {plan.path}"
+        raise DarknetError(f"{cause}; it was made for another cfg", path)
+    if size not in ends or size == 0 < ends[-1]:
+        layer = next(layer for layer, end in zip(plan.layers, ends, strict=True) if end > size)
+        raise DarknetError(
+            f"ends inside layer {layer.index} ({layer.section.place}); "
+            "it is cut short or was made for another cfg",
+            path,
+        )
+
+
+def _is_transposed(layer: Layer, name: str) -> bool:
+    return name == "kernel" and isinstance(layer, Convolutional) and layer.flipped
+
+
+def _split(values: NDArray[np.float32], layer: Layer, path: Path) -> LayerArrays:
+    if not np.isfinite(values).all():
+        cause = (
+            f"layer {layer.index} holds NaN: its training diverged, so use an earlier checkpoint"
+        )
+        raise DarknetError(cause, path)
+    arrays = {}
+    for name, shape in _stored_arrays(layer).items():
+        array, values = np.split(values, [prod(shape)])
+        if _is_transposed(layer, name):
+            array = array.reshape(-1, shape[0]).T
+        arrays[name] = array.reshape(shape)
+    if "variance" in arrays and arrays["variance"].min() < 0:
+        cause = f"layer {layer.index} has a negative variance, so the file was made for another cfg"
+        raise DarknetError(cause, path)
+    return arrays
