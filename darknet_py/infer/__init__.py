@@ -1,0 +1,1 @@
+"""Finding and scoring objects with a trained network."""

@@ -1,0 +1,1 @@
+"""Darknet's training rule: hand-written deltas (negative gradients) instead of a loss."""

@@ -1,0 +1,1 @@
+"""The plan as torch modules, and the device they run on."""

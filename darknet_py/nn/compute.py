@@ -1,0 +1,72 @@
+"""Where a network runs, and in what precision."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from darknet_py.errors import DarknetError, excerpt
+
+_PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_FIRST_WITH_BF16 = 8  # CUDA compute capability
+
+
+@dataclass(frozen=True)
+class Compute:
+    device: torch.device
+    dtype: torch.dtype = torch.float32  # of the convolutions; weights, deltas and boxes stay fp32
+
+    def __str__(self) -> str:
+        precision = next(name for name, dtype in _PRECISIONS.items() if dtype == self.dtype)
+        return f"{self.device} in {precision}"
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.device.type == "cuda"
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        if self.dtype == torch.float32:
+            return nullcontext()
+        return torch.autocast(self.device.type, self.dtype)
+
+    @contextmanager
+    def tuned(self, repeated: bool) -> Iterator[None]:
+        """Set cuDNN up for a while. Timing its algorithms pays only if shapes are `repeated`."""
+        if not self.is_cuda:
+            yield
+            return
+        # cuDNN would otherwise compute fp32 convolutions with 10-bit mantissas.
+        flags = torch.backends.cudnn.flags(enabled=True, benchmark=repeated, allow_tf32=False)
+        with torch.cuda.device(self.device), flags:
+            yield
+
+
+def choose_compute(device: str | torch.device, precision: str, *, training: bool) -> Compute:
+    """`auto` is the best device present, with mixed precision on CUDA and fp32 elsewhere."""
+    chosen = _choose_device(str(device))
+    if precision == "auto":
+        precision = "fp32"
+        if chosen.type == "cuda":
+            # Gradients need bf16's range; boxes are better served by fp16's finer steps.
+            has_bf16 = torch.cuda.get_device_capability(chosen)[0] >= _FIRST_WITH_BF16
+            precision = "bf16" if training and has_bf16 else "fp16"
+    if precision not in _PRECISIONS:
+        raise DarknetError(f"unknown precision {excerpt(precision)}; use auto, fp32, bf16 or fp16")
+    return Compute(chosen, _PRECISIONS[precision])
+
+
+def _choose_device(name: str) -> torch.device:
+    present = [
+        f"cuda:{index}" for index in range(torch.cuda.device_count())
+    ] * torch.cuda.is_available()
+    present += ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+    aliases = {"auto": present[0], "cuda": "cuda:0", "mps:0": "mps"}
+    device = f"cuda:{name}" if name.isdecimal() else aliases.get(name, name)
+    if device not in present:
+        raise DarknetError(
+            f"there is no device {excerpt(name)}; torch {torch.__version__} finds: "
+            + ", ".join(present)
+        )
+    return torch.device(device)

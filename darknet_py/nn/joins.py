@@ -1,0 +1,49 @@
+"""Layers that combine the outputs of several others."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from darknet_py.cfg import layers
+from darknet_py.nn.activations import ACTIVATIONS
+from darknet_py.nn.module import LayerModule
+
+
+class Route(LayerModule[layers.Route]):
+    def forward(self, *inputs: Tensor) -> Tensor:
+        if self.layer.groups > 1:
+            inputs = tuple(x.chunk(self.layer.groups, 1)[self.layer.group_id] for x in inputs)
+        return torch.cat(inputs, 1) if len(inputs) > 1 else inputs[0]
+
+
+class Shortcut(LayerModule[layers.Shortcut]):
+    def __init__(self, layer: layers.Shortcut) -> None:
+        super().__init__(layer)
+        self.weights = nn.Parameter(torch.ones(layer.arrays["weights"])) if layer.arrays else None
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        # The sum has the previous layer's channels; a source with more or fewer is cut or padded.
+        channels = self.layer.previous_channels
+        terms = [
+            x if x.shape[1] == channels else F.pad(x, (0, 0, 0, 0, 0, channels - x.shape[1]))
+            for x in inputs
+        ]
+        if self.weights is not None:
+            shares = self._normalised(self.weights)[..., None, None]
+            terms = [term * share for term, share in zip(terms, shares, strict=True)]
+        return ACTIVATIONS[self.layer.activation](sum(terms[1:], terms[0]))
+
+    def stored_tensors(self) -> dict[str, Tensor]:
+        return {} if self.weights is None else {"weights": self.weights}
+
+    def _normalised(self, weights: Tensor) -> Tensor:
+        if self.layer.weights_normalization == "softmax":
+            weights = (weights - weights.amax(0)).exp()
+        else:
+            weights = weights.clamp(min=0.001)
+        return weights / (weights.sum(0) + 1e-4)
+
+
+class Product(LayerModule[layers.Product]):
+    def forward(self, previous: Tensor, earlier: Tensor) -> Tensor:
+        return ACTIVATIONS[self.layer.activation](earlier * previous)

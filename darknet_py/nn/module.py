@@ -1,0 +1,21 @@
+"""The base of every layer's module."""
+
+from typing import Generic, TypeVar
+
+from torch import Tensor, nn
+
+from darknet_py.cfg.layer import Layer
+
+LayerT = TypeVar("LayerT", bound=Layer)
+
+
+class LayerModule(nn.Module, Generic[LayerT]):
+    """`forward` takes one tensor for each of the layer's sources and changes none of them."""
+
+    def __init__(self, layer: LayerT) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def stored_tensors(self) -> dict[str, Tensor]:
+        """The tensor behind each of the layer's `arrays`."""
+        return {}

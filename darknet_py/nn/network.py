@@ -1,0 +1,127 @@
+"""A cfg as a torch module. Module i is layer i."""
+
+from collections.abc import Container
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+
+from darknet_py.cfg import layers
+from darknet_py.cfg.layer import IMAGE, Layer
+from darknet_py.cfg.plan import Plan, load_plan
+from darknet_py.cfg.yolo import Yolo
+from darknet_py.files import StrPath
+from darknet_py.nn import joins, pointwise, resampling
+from darknet_py.nn.convolution import Convolution
+from darknet_py.nn.module import LayerModule
+from darknet_py.nn.yolo import YoloHead
+from darknet_py.weights import Weights, read_weights, write_weights
+
+_MODULES: dict[type[Layer], type[LayerModule[Any]]] = {
+    layers.Convolutional: Convolution,
+    layers.Maxpool: resampling.Maxpool,
+    layers.Avgpool: resampling.Avgpool,
+    layers.Upsample: resampling.Upsample,
+    layers.Route: joins.Route,
+    layers.Shortcut: joins.Shortcut,
+    layers.Sam: joins.Product,
+    layers.ScaleChannels: joins.Product,
+    layers.Dropout: pointwise.Dropout,
+    layers.Activate: pointwise.Activate,
+    Yolo: YoloHead,
+}
+
+
+class Network(nn.Module):
+    """Takes (B, C, H, W) images, RGB in 0..1, of any size that the cfg's routes allow."""
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__()
+        self.plan = plan
+        self.seen = 0  # images trained on, as the weights file records it
+        self.layers = nn.ModuleList(_MODULES[type(layer)](layer) for layer in plan.layers)
+        for module in self.layers:
+            if isinstance(module, Convolution) and module.layer.share_index is not None:
+                module.share(cast(Convolution, self.layers[module.layer.share_index]))
+        self._last_reader = {i: layer.index for layer in plan.layers for i in layer.sources}
+        self._use_channels_last()
+
+    @classmethod
+    def from_cfg(cls, cfg: StrPath, weights: StrPath | None = None) -> "Network":
+        """With weights for every layer it starts in eval mode; otherwise in training mode."""
+        network = cls(load_plan(cfg))
+        if weights is not None:
+            loaded = read_weights(weights, network.plan)
+            if loaded.trained_classes:
+                loaded.require(network.plan)
+            network.load_weights(loaded)
+            network.train(bool(loaded.missing))
+        return network
+
+    @property
+    def layer_modules(self) -> list[LayerModule[Any]]:
+        return cast(list[LayerModule[Any]], list(self.layers))
+
+    @property
+    def heads(self) -> list[YoloHead]:
+        return [module for module in self.layers if isinstance(module, YoloHead)]
+
+    def forward(self, images: Tensor, without_gradient: Container[int] = ()) -> list[Tensor]:
+        """The input of each [yolo] layer, or the last layer's output if there is none.
+
+        No gradient reaches, or passes through, the layers numbered in `without_gradient`.
+        """
+        outputs = {IMAGE: images.contiguous(memory_format=torch.channels_last)}
+        raw_heads = []
+        for index, module in enumerate(self.layer_modules):
+            inputs = [outputs[source] for source in module.layer.sources]
+            if index in without_gradient:
+                inputs = [x.detach() for x in inputs]
+            if isinstance(module, YoloHead):
+                raw_heads.append(inputs[0])
+                if index not in self._last_reader:
+                    continue
+            with torch.set_grad_enabled(torch.is_grad_enabled() and index not in without_gradient):
+                outputs[index] = module(*inputs)
+            if isinstance(module, pointwise.Dropout):
+                # Darknet drops in place, so a route to the layer before sees the dropped values.
+                outputs[index - 1] = outputs[index]
+            for source in module.layer.sources:
+                if self._last_reader[source] == index:
+                    outputs.pop(source, None)
+        return raw_heads or [outputs[len(self.layers) - 1]]
+
+    def layer_outputs(self, images: Tensor) -> list[Tensor]:
+        """One tensor per cfg layer. A head's is activated, as in Darknet."""
+        outputs = {IMAGE: images.contiguous(memory_format=torch.channels_last)}
+        for index, module in enumerate(self.layer_modules):
+            outputs[index] = module(*(outputs[source] for source in module.layer.sources))
+        return list(outputs.values())[1:]
+
+    @torch.no_grad()
+    def load_weights(self, weights: Weights) -> None:
+        for index, arrays in weights.layers.items():
+            tensors = self.layer_modules[index].stored_tensors()
+            for name, array in arrays.items():
+                tensors[name].copy_(torch.from_numpy(array))
+        self.seen = weights.seen
+
+    def save_weights(self, path: StrPath) -> None:
+        """Write Darknet's format. An existing file is replaced only once the new one is whole."""
+
+        def arrays(module: LayerModule[Any]) -> dict[str, Any]:
+            tensors = module.stored_tensors().items()
+            return {name: tensor.detach().float().cpu().numpy() for name, tensor in tensors}
+
+        write_weights(path, ((m.layer, arrays(m)) for m in self.layer_modules), self.seen)
+
+    def fold_batch_norm(self) -> "Network":
+        """Merge batch norm into the convolutions. The result can be neither trained nor saved."""
+        for module in self.eval().requires_grad_(False).layers:
+            if isinstance(module, Convolution):
+                module.fold_batch_norm()
+        self._use_channels_last()
+        return self
+
+    def _use_channels_last(self) -> None:
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
