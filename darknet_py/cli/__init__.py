@@ -1,0 +1,1 @@
+"""The `darknet-py` command: arguments in, text and files out."""

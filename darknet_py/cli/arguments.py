@@ -1,0 +1,85 @@
+"""Turns a Darknet command line into a command and its values."""
+
+import re
+from argparse import SUPPRESS, ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from darknet_py.cli.commands import COMMANDS, UNSERVED_COMMANDS, Command
+from darknet_py.cli.flags import FLAGS, UNSERVED, whole_number
+from darknet_py.errors import DarknetError, excerpt, suggestion, warn
+from darknet_py.files import locate
+
+PROGRAM = "darknet-py"
+_ARGUMENT_TYPES: dict[str, Callable[[str], object]] = {"layers": whole_number, "output": Path}
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise DarknetError(f"{message}\n  {self.format_usage().strip()}")
+
+
+def overview() -> str:
+    lines = [f"usage: {PROGRAM} COMMAND ... (COMMAND -help lists its flags)", ""]
+    for name, command in COMMANDS.items():
+        lines += [f"  {name} {command.arguments.upper()}", f"      {command.summary}"]
+    return "\n".join(lines)
+
+
+def parse_arguments(words: Sequence[str]) -> tuple[Command, Namespace]:
+    name, rest = _split_command(list(words))
+    command = COMMANDS[name]
+    # argparse would take a misspelt flag for the start of a longer one, or for -i with a value.
+    known = {*FLAGS, *UNSERVED, "h", "help"}
+    for word in rest:
+        flag = re.match("--?([^\\W\\d][^=]*)", word)
+        if flag and flag[1] not in known:
+            raise DarknetError(f"unknown flag {flag[0]}{suggestion(flag[1], known, '-{}')}")
+        if flag and flag[1] in command.refused_flags:
+            raise DarknetError(f"Darknet's {flag[0]} is not supported")
+        if flag and flag[1] in command.warned_flags:
+            warn(f"Darknet's {flag[0]} is not supported; going on without it")
+    return command, _parser(name, command).parse_intermixed_args(rest)
+
+
+def _split_command(words: list[str]) -> tuple[str, list[str]]:
+    # Darknet's scripts often choose the GPU before the command.
+    leading = {"-i": 2, "-nogpu": 1}.get(words[0], 0)
+    words = words[leading:] + words[:leading]
+    length = 2 if words[0] == "detector" else 1
+    name = " ".join(words[:length])
+    if name in UNSERVED_COMMANDS:
+        raise DarknetError(f"Darknet's '{name}' is not supported; {PROGRAM} -help lists what is")
+    if name not in COMMANDS:
+        hint = suggestion(name, COMMANDS, "'{}'") or f"; {PROGRAM} -help lists them"
+        raise DarknetError(f"unknown command {excerpt(name)}{hint}")
+    return name, words[length:]
+
+
+def _parser(name: str, command: Command) -> ArgumentParser:
+    parser = _Parser(
+        prog=f"{PROGRAM} {name}",
+        usage=f"%(prog)s {command.arguments.upper()} [flags]",
+        description=command.summary,
+        epilog=f"example:\n  %(prog)s {command.example}",
+        formatter_class=RawDescriptionHelpFormatter,
+        add_help=False,
+    )
+    for argument in command.arguments.split():
+        word = argument.strip("[]")
+        kind = _ARGUMENT_TYPES.get(word, locate)
+        count = None if word == argument else "?"
+        parser.add_argument(word, nargs=count, type=kind, metavar=word.upper(), help=SUPPRESS)
+    parser.add_argument("-h", "-help", "--help", action="help", help=SUPPRESS)
+
+    # As in Darknet, a command accepts the flags of the others and pays them no attention.
+    for flag, settings in FLAGS.items():
+        hidden = {**settings, "help": SUPPRESS}
+        parser.add_argument(f"-{flag}", **(settings if flag in command.flags else hidden))
+        parser.add_argument(f"--{flag}", **hidden)
+    for flag, values in UNSERVED.items():
+        action = "store" if values else "store_true"
+        parser.add_argument(f"-{flag}", f"--{flag}", action=action, help=SUPPRESS)
+    parser.set_defaults(**command.defaults)
+    return parser

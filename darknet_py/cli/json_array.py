@@ -1,0 +1,24 @@
+"""Writes a JSON array element by element, in Darknet's layout."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import chain, repeat
+from pathlib import Path
+
+from darknet_py.files import replacing
+
+
+@contextmanager
+def json_array(path: Path) -> Iterator[Callable[[str], object]]:
+    """Ctrl-C keeps what was appended; an error keeps the file that was there before."""
+    interrupt = None
+    separators = chain([""], repeat(", \n"))
+    with replacing(path) as file:
+        file.write(b"[\n")
+        try:
+            yield lambda element: file.write((next(separators) + element).encode())
+        except KeyboardInterrupt as error:
+            interrupt = error
+        file.write(b"\n]\n")
+    if interrupt:
+        raise interrupt

@@ -1,0 +1,73 @@
+"""The entry point. Whatever goes wrong leaves here as a short message and an exit status."""
+
+import io
+import os
+import signal
+import sys
+import traceback
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+from darknet_py.cli.arguments import overview, parse_arguments
+from darknet_py.cli.terminal import SIGPIPE, complain, discard_output, say
+from darknet_py.errors import DarknetError, DarknetWarning
+
+_HELP = ("-h", "-help", "--help", "help", "detector")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # OpenCV would add its own lines to our report of a damaged image.
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+    try:
+        if all(word in _HELP for word in words):
+            say(overview())
+            return 0
+        with warnings.catch_warnings():
+            _show_each_warning_once()
+            command, arguments = parse_arguments(words)
+            arguments.words = words
+            return int(import_module(f"darknet_py.cli.{command.module}").run(arguments))
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        discard_output()
+        return 128 + SIGPIPE
+    except Exception as error:
+        if {"-verbose", "--verbose"} & set(words):
+            traceback.print_exc()
+        complain("error", _explain(error))
+        return 1
+
+
+def _explain(error: Exception) -> str:
+    text = str(error)
+    if isinstance(error, DarknetError):
+        return text
+    if isinstance(error, ImportError) and (
+        "libGL" in text or "libxcb" in text or "libgthread" in text
+    ):
+        return (
+            "this OpenCV needs desktop libraries; run: "
+            "pip uninstall -y opencv-python && pip install opencv-python-headless"
+        )
+    if isinstance(error, MemoryError) or "out of memory" in text or "allocate memory" in text:
+        return "out of memory; lower width and height in the cfg, or to train raise subdivisions"
+    first_line = text.strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line}\n  -verbose shows where this arose"
+
+
+def _show_each_warning_once() -> None:
+    shown = set()
+
+    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+        if str(message) not in shown:
+            shown.add(str(message))
+            complain("warning", message)
+
+    warnings.simplefilter("always", DarknetWarning)
+    warnings.showwarning = show

@@ -1,0 +1,101 @@
+"""Two views of a training run: a bar for a terminal, and Darknet's lines for a pipe or a file."""
+
+from datetime import timedelta
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+from rich.table import Column
+
+from darknet_py.cli.formats import iteration_line, map_report
+from darknet_py.cli.terminal import SIGPIPE, discard_output, say
+from darknet_py.media.resize import Size
+from darknet_py.train.events import Evaluation, Iteration, Listener
+
+_DisplayT = TypeVar("_DisplayT", bound="Display")
+
+
+class Display(Listener):
+    stop_signal = 0
+
+    def __enter__(self: _DisplayT) -> _DisplayT:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Leave the terminal as it was found."""
+
+    def on_note(self, text: str) -> None:
+        try:
+            say(text)
+        except BrokenPipeError:
+            # Ctrl-C ends a `| tee log` at once, and the run must still save.
+            discard_output()
+            self.stop_signal = self.stop_signal or SIGPIPE
+
+    def wants_to_stop(self) -> bool:
+        return bool(self.stop_signal)
+
+
+class LogLines(Display):
+    _size: Size | None = None
+
+    def on_iteration(self, iteration: Iteration) -> None:
+        if iteration.size != self._size:
+            self._size = iteration.size
+            self.on_note(" {} x {} ".format(*iteration.size))
+        self.on_note(iteration_line(iteration))
+
+    def on_evaluation(self, evaluation: Evaluation) -> None:
+        score = evaluation.score
+        self.on_note(map_report(score, evaluation.names))
+        self.on_note(
+            f"\n mean_average_precision (mAP@{score.criteria.iou_thresh:.2f}) = {score.mean_ap:f} "
+        )
+        if evaluation.is_best:
+            self.on_note("New best mAP!")
+
+
+class ProgressBar(Display):
+    def __init__(self) -> None:
+        self._bar = Progress(
+            MofNCompleteColumn(table_column=Column(no_wrap=True)),
+            BarColumn(bar_width=None, table_column=Column(ratio=1)),
+            TextColumn("{task.description}", markup=False),
+            console=Console(soft_wrap=True),
+            expand=True,
+            refresh_per_second=4,
+        )
+        self._task = self._bar.add_task("")
+        self._last: Iteration | None = None
+        self._best = "-"
+
+    def __exit__(self, *_: object) -> None:
+        if self._last:
+            self._bar.stop()
+
+    def on_iteration(self, iteration: Iteration) -> None:
+        self._last = iteration
+        self._update(iteration)
+        self._bar.start()
+
+    def on_evaluation(self, evaluation: Evaluation) -> None:
+        score = evaluation.score
+        self._best = f"{evaluation.best:.1%}"
+        say(
+            f"Iteration {evaluation.iteration}: mAP@{score.criteria.iou_thresh:g} "
+            f"{score.mean_ap:.2%}, precision {score.precision:.2f}, recall {score.recall:.2f}"
+            + " (best so far)"
+            * evaluation.is_best
+        )
+        if self._last:
+            self._update(self._last)
+
+    def _update(self, iteration: Iteration) -> None:
+        figures = (
+            f"loss {iteration.average_loss:.3f} rate {iteration.rate:.2g} "
+            f"{iteration.images / iteration.seconds:.1f} img/s best mAP {self._best} "
+            f"{timedelta(seconds=round(iteration.seconds_left))} left"
+        )
+        self._bar.update(
+            self._task, total=iteration.total, completed=iteration.number, description=figures
+        )

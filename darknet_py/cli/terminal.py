@@ -1,0 +1,26 @@
+"""Writing to the user. Their own text, such as a path, never acts as markup or as a control."""
+
+import os
+import re
+import sys
+
+SIGPIPE = 13  # the signal module lacks it on Windows
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    return _CONTROLS.sub(lambda control: f"\\x{ord(control[0]):02x}", text)
+
+
+def say(text: str) -> None:
+    print(printable(text), flush=True)
+
+
+def discard_output() -> None:
+    """Once the reader of stdout has gone, or every later write, and exiting, would fail too."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def complain(kind: str, text: object) -> None:
+    print(printable(f"{kind}: {text}"), file=sys.stderr, flush=True)

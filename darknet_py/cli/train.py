@@ -1,0 +1,72 @@
+"""`detector train`."""
+
+import shlex
+import signal
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from darknet_py.cfg.data_file import load_data_file
+from darknet_py.cfg.plan import load_plan
+from darknet_py.cli.arguments import PROGRAM
+from darknet_py.cli.progress import Display, LogLines, ProgressBar
+from darknet_py.cli.terminal import complain
+from darknet_py.files import locate
+from darknet_py.metrics.mean_ap import Criteria
+from darknet_py.train.job import Job
+from darknet_py.train.run import Run
+
+
+def run(arguments: Namespace) -> int:
+    job = Job(
+        data=load_data_file(arguments.data),
+        plan=load_plan(arguments.cfg, arguments.set),
+        weights=arguments.weights,
+        clear=arguments.clear,
+        measure_map=arguments.map,
+        map_epochs=arguments.mAP_epochs,
+        criteria=Criteria(arguments.iou_thresh, arguments.thresh),
+        seed=arguments.seed,
+        device=arguments.device,
+        precision=arguments.precision,
+        workers=arguments.workers,
+        show_images=arguments.show_imgs,
+    )
+    with ProgressBar() if sys.stdout.isatty() else LogLines() as display:
+        training = Run(job, display)
+        with _stopping_on_signals(display):
+            outcome = training.train()
+    display.on_note(f"Saved {outcome.weights}")
+    if outcome.finished:
+        return 0
+    complain("To resume", _resume_command(arguments, outcome.weights))
+    return 128 + display.stop_signal
+
+
+@contextmanager
+def _stopping_on_signals(display: Display) -> Iterator[None]:
+    """The first Ctrl-C or SIGTERM lets the iteration finish and save; a second Ctrl-C does not."""
+
+    def ask_to_stop(number: int, _: object) -> None:
+        if display.stop_signal and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        display.stop_signal = number
+
+    before = {s: signal.signal(s, ask_to_stop) for s in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _resume_command(arguments: Namespace, weights: Path) -> str:
+    words = [
+        word
+        for word in arguments.words
+        if word not in ("-clear", "--clear") and locate(word) != arguments.weights
+    ]
+    after_cfg = [locate(word) for word in words].index(arguments.cfg) + 1
+    return shlex.join([PROGRAM, *words[:after_cfg], str(weights), *words[after_cfg:]])

@@ -1,0 +1,1 @@
+"""Lays out Darknet projects that are ready to train."""

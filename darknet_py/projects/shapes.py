@@ -1,0 +1,88 @@
+"""Draws a dataset of circles, squares and triangles in FOLDER, with a small YOLOv4 to learn it."""
+
+import argparse
+import math
+import sys
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from darknet_py.boxes import Floats, from_corners, pairwise_iou
+from darknet_py.errors import DarknetError
+from darknet_py.media.images import Pixels, as_pixels, write_jpeg
+from darknet_py.projects.layout import write_labels, write_lines
+from darknet_py.zoo.yolov4 import NET, yolov4
+
+_CORNERS = {"circle": 48, "square": 4, "triangle": 3}
+_SIDE = 256
+_ITERATIONS = 700
+
+
+def small_yolov4() -> str:
+    """YOLOv4's own blocks and rule, narrow and shallow enough to train on a laptop."""
+    net = {
+        **NET, "batch": 16, "subdivisions": 1, "width": 64, "height": 64, "learning_rate": 0.01,
+        "momentum": 0.9, "burn_in": 50, "max_batches": _ITERATIONS,
+        "steps": (_ITERATIONS * 8 // 10, _ITERATIONS * 9 // 10), "mosaic_bound": 1,
+        "max_chart_loss": 5,
+    }  # fmt: skip
+    return yolov4(
+        "A small YOLOv4 for the shapes dataset.",
+        net,
+        classes=len(_CORNERS),
+        anchors=[side for side in (12, 16, 20, 24, 28, 34, 42, 52, 64) for _ in "wh"],
+        stem=4,
+        depths=(1, 1, 1, 1, 1),
+        neck_depth=1,
+        last_head={"jitter": 0.1},
+    ).text()
+
+
+def draw_scene(rng: np.random.Generator) -> tuple[Pixels, list[tuple[int, Floats]]]:
+    """Bright shapes that do not touch, on a dark blotchy ground, and their classes and boxes."""
+    blotches = rng.integers(0, 110, (4, 4, 3), np.uint8)
+    image = as_pixels(cv2.resize(blotches, (_SIDE, _SIDE), interpolation=cv2.INTER_CUBIC))
+    boxes: list[tuple[int, Floats]] = []
+    for _ in range(6):
+        class_id = int(rng.integers(len(_CORNERS)))
+        outline = _outline(list(_CORNERS.values())[class_id], rng)
+        box = from_corners(np.concatenate([outline.min(axis=0), outline.max(axis=0)]))
+        if not any(pairwise_iou(box[None], other[None]).any() for _, other in boxes):
+            colour = rng.integers(120, 256, 3).tolist()
+            cv2.fillPoly(image, [np.rint(outline * _SIDE).astype(np.int32)], colour, cv2.LINE_AA)
+            boxes.append((class_id, box))
+    return image, boxes
+
+
+def write_project(folder: Path, train_images: int = 600, valid_images: int = 100) -> None:
+    rng = np.random.default_rng(0)
+    for split, count in (("train", train_images), ("valid", valid_images)):
+        entries = [f"{split}/{number:04}.jpg" for number in range(count)]
+        for entry in entries:
+            image, boxes = draw_scene(rng)
+            write_labels(folder / entry, [(class_id, box.tolist()) for class_id, box in boxes])
+            write_jpeg(folder / entry, image)
+        write_lines(folder / f"{split}.txt", entries)
+    write_lines(folder / "shapes.names", _CORNERS)
+    write_lines(folder / "shapes.cfg", small_yolov4().splitlines())
+    keys = {"classes": len(_CORNERS), "train": "train.txt", "valid": "valid.txt"}
+    keys |= {"names": "shapes.names", "backup": (folder / "backup").as_posix()}
+    write_lines(folder / "shapes.data", (f"{key} = {value}" for key, value in keys.items()))
+
+
+def _outline(corners: int, rng: np.random.Generator) -> Floats:
+    """A regular polygon standing on a side, slightly tilted, in fractions of the image."""
+    radius = rng.uniform(0.12, 0.24)
+    angles = math.pi / 2 + (2 * np.arange(corners) + 1) * math.pi / corners + rng.uniform(-0.2, 0.2)
+    points = radius * np.stack([np.cos(angles), np.sin(angles)], axis=1)
+    return (points + rng.uniform(radius, 1 - radius, 2)).astype(np.float32)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, metavar="FOLDER")
+    try:
+        write_project(parser.parse_args().folder)
+    except DarknetError as problem:
+        sys.exit(f"error: {problem}")

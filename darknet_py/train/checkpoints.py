@@ -1,0 +1,63 @@
+"""The weights that a run writes to its backup folder, under Darknet's names."""
+
+import re
+import tempfile
+from datetime import datetime
+from pathlib import Path
+
+from darknet_py.cfg.data_file import DataFile
+from darknet_py.cfg.plan import Plan
+from darknet_py.errors import DarknetError
+from darknet_py.files import explained
+from darknet_py.weights import read_seen
+
+
+class Checkpoints:
+    def __init__(self, data: DataFile, plan: Plan) -> None:
+        self._folder = data.backup
+        self._name = plan.name
+        self._numbered_every = data.count(
+            "saveweights", 1000 if plan.net.max_batches < 10000 else 10000
+        )
+        self._last_every = data.count("savelast", 100)
+        with explained("write checkpoints here", self._folder):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self._folder).close()
+
+    def path(self, tag: str | int) -> Path:
+        return self._folder / f"{self._name}_{tag}.weights"
+
+    def due(self, iteration: int) -> list[Path]:
+        paths = []
+        if iteration % self._numbered_every == 0:
+            paths.append(self.path(iteration))
+        # Darknet keeps no _last where the numbered files come at least as often.
+        if iteration % self._last_every == 0 and self._numbered_every > self._last_every:
+            paths.append(self.path("last"))
+        return paths
+
+    def set_aside_other_runs(self, start: Path | None, seen: int) -> Path | None:
+        """Move what this run would overwrite to a dated subfolder, and return that if any.
+
+        A run that continues from one of these files, after `seen` images, keeps those of its own
+        past and its `_best`.
+        """
+        pattern = re.compile(rf"{re.escape(self._name)}_(\d+|last|best|final|ema)\.weights")
+        with explained("move earlier checkpoints", self._folder):
+            files = [f for f in self._folder.iterdir() if pattern.fullmatch(f.name) and f.is_file()]
+            if seen and start and any(start.samefile(file) for file in files):
+                files = [f for f in files if f != self.path("best") and _is_ahead(f, seen)]
+            if not files:
+                return None
+            aside = self._folder / datetime.now().strftime("%Y-%m-%d_%H-%M-%S.%f")
+            aside.mkdir()
+            for file in files:
+                file.rename(aside / file.name)
+        return aside
+
+
+def _is_ahead(file: Path, seen: int) -> bool:
+    try:
+        return read_seen(file) > seen
+    except DarknetError:  # not readable as weights, so not ours to overwrite
+        return True

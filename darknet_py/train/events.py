@@ -1,0 +1,43 @@
+"""What a training run tells whoever is watching."""
+
+from typing import NamedTuple
+
+from darknet_py.media.resize import Size
+from darknet_py.metrics.mean_ap import Score
+
+
+class Iteration(NamedTuple):
+    number: int
+    total: int
+    loss: float
+    average_loss: float
+    rate: float
+    size: Size
+    images: int  # in this iteration
+    seconds: float  # waiting for images included
+    seconds_left: float
+
+
+class Evaluation(NamedTuple):
+    iteration: int
+    score: Score
+    names: list[str]
+    best: float
+    is_best: bool
+
+
+class Listener:
+    """Override what you need."""
+
+    def on_note(self, text: str) -> None:
+        """Something worth knowing that is not a fault."""
+
+    def on_iteration(self, iteration: Iteration) -> None:
+        """After each update."""
+
+    def on_evaluation(self, evaluation: Evaluation) -> None:
+        """After each mAP run."""
+
+    def wants_to_stop(self) -> bool:
+        """Asked after each iteration. If so, the run saves `_last` and ends."""
+        return False

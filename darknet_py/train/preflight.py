@@ -1,0 +1,52 @@
+"""Reasons not to start a training run, found before any time is spent on it."""
+
+from darknet_py.cfg.layers import Convolutional
+from darknet_py.cfg.plan import Plan
+from darknet_py.cfg.sizes import misfit
+from darknet_py.errors import DarknetError
+from darknet_py.train.schedule import random_sizes
+
+
+def require_trainable(plan: Plan) -> None:
+    plan.require_detector()
+    net = plan.net
+    if net.images_per_iteration == 1:
+        raise DarknetError(
+            "batch=1 is the cfg's testing form; to train, set batch=64 and subdivisions=16",
+            net.place_of("batch"),
+        )
+    if not net.max_batches:
+        cause = "set max_batches to the number of iterations to train, such as 2000 per class"
+        raise DarknetError(cause, net.place_of("max_batches"))
+    if net.policy == "steps" and not 0 < len(net.steps) <= len(net.scales):
+        raise DarknetError(
+            f"policy=steps needs a scale for each step; there are {len(net.steps)} steps and "
+            f"{len(net.scales)} scales",
+            net.place_of("scales" if net.scales else "policy"),
+        )
+    for name in ("saturation", "exposure"):
+        if not getattr(net, name):
+            raise DarknetError(f"{name} is a factor; 1 turns it off, not 0", net.place_of(name))
+    _require_supported(plan)
+    _require_random_sizes(plan)
+
+
+def _require_supported(plan: Plan) -> None:
+    problem = "is not supported in training; remove it to train without"
+    for options in (plan.net, *plan.layers):
+        options.refuse_keys(options.untrainable_keys, problem)
+    for layer in plan.layers:
+        if isinstance(layer, Convolutional) and (layer.cbn or layer.batch_normalize == 2):
+            cause = "CmBN is not supported in training; use plain batch_normalize=1"
+            raise DarknetError(cause, layer.place_of("cbn" if layer.cbn else "batch_normalize"))
+
+
+def _require_random_sizes(plan: Plan) -> None:
+    for width, height in random_sizes(plan):
+        if problem := misfit(plan.net, plan.layers, width, height):
+            stride = plan.net.width // min(plan.shapes[head.index].width for head in plan.heads)
+            raise DarknetError(
+                f"random can draw {width}x{height}, which does not fit this network; set "
+                f"resize_step={stride} in [net], or random=0\n  {problem}",
+                plan.heads[-1].place_of("random"),
+            )

@@ -1,0 +1,160 @@
+"""A training run, from the first check to the final weights."""
+
+import copy
+import math
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from darknet_py.data.batches import BatchMaker
+from darknet_py.data.dataset import BAD_FILES, load_dataset, log_faults
+from darknet_py.data.randomness import Stream, generator
+from darknet_py.errors import DarknetError, warn
+from darknet_py.infer.evaluation import ValidationSet, evaluate, load_validation_set
+from darknet_py.infer.predictor import Predictor
+from darknet_py.nn.compute import choose_compute
+from darknet_py.train.chart import Chart
+from darknet_py.train.checkpoints import Checkpoints
+from darknet_py.train.events import Evaluation, Iteration, Listener
+from darknet_py.train.job import Job
+from darknet_py.train.learner import Learner
+from darknet_py.train.loader import MiniBatch, default_workers, mini_batches
+from darknet_py.train.preflight import require_trainable
+from darknet_py.train.previews import PREVIEWED_IMAGES, write_previews
+from darknet_py.train.rates import learning_rate
+from darknet_py.train.schedule import Schedule, map_interval
+from darknet_py.train.start import starting_network
+
+_CHART_INTERVAL = 100
+
+
+class Outcome(NamedTuple):
+    weights: Path
+    finished: bool  # False if the listener stopped the run
+
+
+class Run:
+    def __init__(self, job: Job, listener: Listener) -> None:
+        """Reads and checks everything, so that a doomed run stops before it changes a file."""
+        self._job, self._listener = job, listener
+        plan, data = job.plan, job.data
+        require_trainable(plan)
+        self._names = data.class_names(plan)
+        self._compute = choose_compute(job.device, job.precision, training=True)
+        train_list = data.existing("train")
+        self._network = starting_network(job, listener)
+        self._dataset = load_dataset(train_list, plan.classes)
+        self._validation = load_validation_set(data, plan.classes) if job.measure_map else None
+        self._learner = Learner(self._network, self._compute)
+        self._checkpoints = Checkpoints(data, plan)
+
+        interval = map_interval(plan, len(self._dataset), job.map_epochs)
+        self._schedule = Schedule(plan, job.seed, interval if job.measure_map else None)
+        done = self._network.seen // plan.net.images_per_iteration
+        self._iterations = range(done + 1, plan.net.max_batches + 1)
+        self._chart = Chart(plan, self._iterations.start)
+        self._previous: Iteration | None = None
+        self._pace = 0.0  # seconds per iteration, smoothed
+        self._best = 0.0
+        self._previews_left = PREVIEWED_IMAGES if job.show_images else 0
+        self._unreadable: set[str] = set()
+
+    def train(self) -> Outcome:
+        job = self._job
+        workers = default_workers(self._compute) if job.workers is None else job.workers
+        self._listener.on_note(
+            f"Training {job.plan.name} on {len(self._dataset)} images, on {self._compute}, "
+            f"with seed {job.seed}."
+        )
+        make = BatchMaker(self._dataset, job.plan, job.seed)
+        loader = mini_batches(make, self._schedule, self._iterations, workers, self._compute)
+        with closing(loader) as batches:
+            for number in self._iterations:
+                seen_before = self._network.seen
+                self._iterate(number, batches)
+                if number == self._iterations.start:
+                    # Only now: a run that fails at once, as for lack of memory, moves nothing.
+                    self._claim_backup_folder(seen_before)
+                for path in self._checkpoints.due(number):
+                    self._network.save_weights(path)
+                if number == self._iterations[-1]:
+                    self._network.save_weights(self._checkpoints.path("final"))
+                if self._validation and self._schedule.runs_map(number):
+                    self._measure_map(number, self._validation)
+                stopping = number < self._iterations[-1] and self._listener.wants_to_stop()
+                if stopping or number % _CHART_INTERVAL == 0 or number == self._iterations[-1]:
+                    self._chart.save(job.criteria.iou_thresh)
+                if stopping:
+                    self._network.save_weights(self._checkpoints.path("last"))
+                    return Outcome(self._checkpoints.path("last"), finished=False)
+        return Outcome(self._checkpoints.path("final"), finished=True)
+
+    def _iterate(self, number: int, batches: Iterator[MiniBatch]) -> None:
+        net, seed = self._job.plan.net, self._job.seed
+        started = time.perf_counter()
+        rate = learning_rate(net, number, seed)
+        torch.manual_seed(generator(seed, Stream.TORCH, number).integers(2**63))
+        loss = self._learner.iterate(number, rate, self._take(number, batches)).item()
+        if not math.isfinite(loss):
+            raise DarknetError(
+                f"the loss became {loss} at iteration {number}; lower learning_rate or lengthen "
+                "burn_in. The checkpoints written before it are kept",
+                net.place_of("learning_rate"),
+            )
+        seconds = time.perf_counter() - started
+
+        # A plain mean at first, so that the slow first iteration is soon forgotten.
+        self._pace += (seconds - self._pace) / min(100, max(1, number - self._iterations.start))
+        self._previous = Iteration(
+            number=number,
+            total=net.max_batches,
+            loss=loss,
+            average_loss=0.9 * self._previous.average_loss + 0.1 * loss if self._previous else loss,
+            rate=rate,
+            size=self._schedule.size_at(number),
+            images=net.images_per_iteration,
+            seconds=seconds,
+            seconds_left=self._pace * (net.max_batches - number),
+        )
+        self._chart.add_loss(self._previous.average_loss)
+        self._listener.on_iteration(self._previous)
+
+    def _take(self, number: int, batches: Iterator[MiniBatch]) -> Iterator[tuple[Tensor, Tensor]]:
+        net = self._job.plan.net
+        for subdivision, batch in enumerate(islice(batches, net.subdivisions)):
+            if unreadable := set(batch.unreadable) - self._unreadable:
+                self._unreadable |= unreadable
+                log_faults(BAD_FILES, sorted(unreadable))
+                warn(f"unreadable images are skipped (see {BAD_FILES})", self._dataset.source)
+            if self._previews_left > 0:
+                write_previews(batch, number, subdivision * net.mini_batch, self._names)
+                self._previews_left -= net.mini_batch
+            yield batch.images, batch.truths
+
+    def _claim_backup_folder(self, seen: int) -> None:
+        if aside := self._checkpoints.set_aside_other_runs(self._job.weights, seen):
+            self._listener.on_note(f"Moved the checkpoints of an earlier run to {aside}.")
+        best = self._checkpoints.path("best")
+        if self._validation and best.exists():
+            # Darknet forgets the best score on resuming, and overwrites _best with a worse one.
+            predictor = Predictor.load(self._job.plan, best, self._compute)
+            self._best = evaluate(predictor, self._validation, self._job.criteria).mean_ap
+            self._listener.on_note(
+                f"{best} scores {self._best:.2%}; only a better one replaces it."
+            )
+
+    def _measure_map(self, number: int, validation: ValidationSet) -> None:
+        predictor = Predictor(copy.deepcopy(self._network), self._compute)
+        score = evaluate(predictor, validation, self._job.criteria)
+        is_best = score.mean_ap >= self._best
+        if is_best:
+            self._best = score.mean_ap
+            self._network.save_weights(self._checkpoints.path("best"))
+        self._chart.add_score(number, score.mean_ap)
+        self._listener.on_evaluation(Evaluation(number, score, self._names, self._best, is_best))

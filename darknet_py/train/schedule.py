@@ -1,0 +1,69 @@
+"""What happens at which iteration: the input size and the mAP runs."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from darknet_py.cfg.plan import Plan
+from darknet_py.data.augment import random_scale
+from darknet_py.data.randomness import Stream, generator
+from darknet_py.media.resize import Size
+
+_ITERATIONS_PER_SHAPE = 10
+_LARGEST_AT_THE_END = 100
+
+
+@dataclass(frozen=True)
+class Schedule:
+    plan: Plan
+    seed: int
+    map_interval: int | None  # None without -map
+
+    def runs_map(self, iteration: int) -> bool:
+        """Whether mAP is measured after this iteration."""
+        if self.map_interval is None:
+            return False
+        since_first = iteration - max(self.map_interval, self.plan.net.burn_in)
+        is_due = since_first >= 0 and since_first % self.map_interval == 0
+        return is_due or iteration == self.plan.net.max_batches
+
+    def size_at(self, iteration: int) -> Size:
+        net, limit = self.plan.net, _scale_limit(self.plan)
+        drawn_after = (iteration - 1) // _ITERATIONS_PER_SHAPE * _ITERATIONS_PER_SHAPE
+        # Darknet resizes for an mAP run and does not resize back until the next draw.
+        if not limit or any(map(self.runs_map, range(drawn_after + 1, iteration))):
+            return net.width, net.height
+        # The largest comes first, so that a lack of memory shows at once.
+        if drawn_after == 0 or drawn_after > net.max_batches - _LARGEST_AT_THE_END:
+            return _scaled(self.plan, limit)
+        rng = generator(self.seed, Stream.SHAPES, drawn_after)
+        scale = random_scale(rng, limit)
+        width, height = _scaled(self.plan, scale)
+        grew = width > net.width or height > net.height
+        return (net.width, net.height) if scale < 1 and grew else (width, height)
+
+
+def map_interval(plan: Plan, images: int, epochs: int) -> int:
+    return max(100, epochs * images // plan.net.images_per_iteration)
+
+
+def random_sizes(plan: Plan) -> list[Size]:
+    """The sizes that `random` can draw, smallest first."""
+    limit = _scale_limit(plan)
+    scales = np.geomspace(1 / limit, limit, 1000) if limit else ()
+    return sorted({_scaled(plan, scale) for scale in scales})
+
+
+def _scale_limit(plan: Plan) -> float:
+    random = plan.heads[-1].random
+    return 1.4 if random == 1 else random
+
+
+def _scaled(plan: Plan, scale: float) -> Size:
+    # Darknet adds a whole step before rounding, so its sizes lean large.
+    step = plan.net.resize_step
+    width, height = (
+        math.floor(scale * side / step + 1.5) * step for side in (plan.net.width, plan.net.height)
+    )
+    return width, height

@@ -1,0 +1,41 @@
+"""The network and the iteration that a run starts from."""
+
+import torch
+
+from darknet_py.errors import DarknetError
+from darknet_py.nn.network import Network
+from darknet_py.train.events import Listener
+from darknet_py.train.job import Job
+from darknet_py.weights import read_weights
+
+
+def starting_network(job: Job, listener: Listener) -> Network:
+    """Its `seen` says how many images count as trained on already."""
+    plan = job.plan
+    torch.manual_seed(job.seed)
+    network = Network(plan)
+    if job.weights is None:
+        listener.on_note("No weights given: starting from random ones.")
+        return network
+
+    weights = read_weights(job.weights, plan)
+    network.load_weights(weights)
+    if job.clear or weights.trained_classes:
+        network.seen = 0
+    # The file counts images, so another batch size resumes at another iteration, as in Darknet.
+    done = network.seen // plan.net.images_per_iteration
+    if done >= plan.net.max_batches:
+        raise DarknetError(
+            f"is at iteration {done}, and {plan.net.place_of('max_batches')} has max_batches="
+            f"{plan.net.max_batches}; add -clear to train it anew, or raise max_batches",
+            job.weights,
+        )
+
+    if weights.trained_classes:
+        loaded = f"all but the output convolutions, which fit classes={weights.trained_classes},"
+    elif weights.missing:
+        loaded = f"the first {weights.missing[0].index} of {len(plan.layers)} layers"
+    else:
+        loaded = f"all {len(plan.layers)} layers"
+    listener.on_note(f"Loaded {loaded} from {job.weights}; starting at iteration {done}.")
+    return network
