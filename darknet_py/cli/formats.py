@@ -32,8 +32,7 @@ def detection_lines(
             _rounded, np.array([x - w / 2, y - h / 2, w, h]) * (size * 2)
         )
         position = f"\t(left_x: {left}   top_y: {top}   width: {width}   height: {height})"
-        best = int(scores.argmax())
-        for class_id in (best, *(other for other in np.flatnonzero(scores) if other != best)):
+        for class_id in dict.fromkeys([int(scores.argmax()), *np.flatnonzero(scores).tolist()]):
             yield f"{names[class_id]}: {scores[class_id] * 100:.0f}%{position * positions}"
 
 

@@ -20,6 +20,7 @@ from darknet_py.nn.yolo import size_of
 from darknet_py.weights import read_weights
 
 NMS_THRESH = 0.45
+_LARGEST_BOX = 1e9  # in image sides. A barely trained head can overflow, and JSON has no infinity
 
 
 class Predictor:
@@ -80,8 +81,7 @@ def decode(
 
     results = []
     for boxes, outputs in zip(torch.cat(all_boxes, 1), torch.cat(all_outputs, 1), strict=True):
-        # An overflowing exp gives a box that no output format can hold.
-        likely = (outputs[:, OBJECTNESS] > thresh) & boxes.square().isfinite().all(-1)
+        likely = (outputs[:, OBJECTNESS] > thresh) & (boxes.abs().amax(-1) < _LARGEST_BOX)
         boxes, outputs = boxes[likely], outputs[likely]
         scores = outputs[:, OBJECTNESS, None] * outputs[:, FIRST_CLASS:]
         results.append(ScoredBoxes(boxes.cpu().numpy(), (scores * (scores > thresh)).cpu().numpy()))

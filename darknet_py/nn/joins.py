@@ -12,8 +12,15 @@ from darknet_py.nn.module import LayerModule
 class Route(LayerModule[layers.Route]):
     def forward(self, *inputs: Tensor) -> Tensor:
         if self.layer.groups > 1:
-            inputs = tuple(x.chunk(self.layer.groups, 1)[self.layer.group_id] for x in inputs)
+            inputs = tuple(map(self._group, inputs))
         return torch.cat(inputs, 1) if len(inputs) > 1 else inputs[0]
+
+    def _group(self, x: Tensor) -> Tensor:
+        # Sliced as (B, H, W, C), or the gradient would come back channels-first, which is slow.
+        width = x.shape[1] // self.layer.groups
+        return (
+            x.permute(0, 2, 3, 1).narrow(3, self.layer.group_id * width, width).permute(0, 3, 1, 2)
+        )
 
 
 class Shortcut(LayerModule[layers.Shortcut]):
