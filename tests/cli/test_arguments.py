@@ -1,0 +1,57 @@
+import subprocess
+import sys
+
+import pytest
+
+from darknet_py import DarknetError, DarknetWarning
+from darknet_py.cli.arguments import parse_arguments
+from darknet_py.cli.commands import COMMANDS
+
+
+def parse(line):
+    return parse_arguments(line.split())[1]
+
+
+def test_flags_stand_anywhere_with_one_dash_or_two():
+    arguments = parse("-i 1 detector test -dont_show a.data --thresh .5 b.cfg c -hier .5 d.jpg")
+    assert (arguments.device, arguments.thresh, arguments.dont_show) == ("cuda:1", 0.5, True)
+    assert [str(arguments.cfg), str(arguments.image)] == ["b.cfg", "d.jpg"]
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_example_in_the_help_parses(name):
+    arguments = parse(f"{name} {COMMANDS[name].example.partition('<')[0]}")
+    assert (arguments.cfg.suffix, arguments.device) == (".cfg", "auto")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("detector tran a b", "did you mean 'detector train'"),
+        ("detector demo a b c", "'detector demo' is not supported"),
+        ("detect a b -tresh .5", "unknown flag -tresh; did you mean -thresh"),
+        ("detect a b -ext", "unknown flag -ext"),
+        ("detect a b -thresh 25", "a number from 0 to 1"),
+        ("detect a b -save_labels", "-save_labels is not supported"),
+        ("detector map a b", "required: WEIGHTS"),
+        ("detector map a b c -points 1", "at least 2"),
+    ],
+)
+def test_mistakes_are_explained(line, message):
+    with pytest.raises(DarknetError, match=message):
+        parse(line)
+
+
+def test_a_flag_that_training_can_do_without_says_so():
+    with pytest.warns(DarknetWarning, match="-mjpeg_port is not supported"):
+        assert parse("detector train a b -mjpeg_port 8090 -map").map
+
+
+@pytest.mark.parametrize(
+    "line", ["--help", "detector train -help", "partial net.cfg start.weights x 3"]
+)
+def test_commands_that_need_no_torch_do_not_import_it(project, line):
+    command = [sys.executable, "-X", "importtime", "-m", "darknet_py", *line.split()]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert result.stdout
+    assert " torch" not in result.stderr

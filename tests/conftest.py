@@ -1,0 +1,68 @@
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+from darknet_py.cli.main import main
+from tests.support import PARITY, ROOT, Result
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+CHOSEN_TESTDATA = os.environ.get("DARKNET_PY_TESTDATA")
+TESTDATA = Path(CHOSEN_TESTDATA or ROOT.parent / "shared").resolve()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA GPU")
+    if item.get_closest_marker("mps") and not torch.backends.mps.is_available():
+        pytest.skip("needs an Apple GPU")
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    """Commands write to the working directory."""
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def testdata():
+    if not (TESTDATA / "darknet-cfg").is_dir():
+        reason = f"no third-party test data in {TESTDATA}; see DARKNET_PY_TESTDATA in the README"
+        (pytest.fail if CHOSEN_TESTDATA else pytest.skip)(reason)
+    return TESTDATA
+
+
+@pytest.fixture(scope="session")
+def tiny_weights(testdata):
+    subprocess.run(["bash", testdata / "get-yolov4-tiny", ROOT / "weights"], check=True)
+    return ROOT / "weights/yolov4-tiny.weights"
+
+
+@pytest.fixture
+def project(tmp_path):
+    """The working directory holds net.data, net.cfg, start.weights and one labelled image."""
+    shutil.copytree(PARITY / "training/yolov4", tmp_path, dirs_exist_ok=True)
+    return tmp_path
+
+
+@pytest.fixture
+def darknet(capsys, monkeypatch, tmp_path_factory):
+    """Runs a command line in this process, on the CPU unless it names a device."""
+
+    def run(line, *more, stdin=b""):
+        source = tmp_path_factory.mktemp("stdin") / "stdin"
+        source.write_bytes(stdin)
+        words = [*line.split(), *map(str, more)]
+        capsys.readouterr()
+        with source.open() as file:
+            monkeypatch.setattr("sys.stdin", file)
+            status = main(words if "-device" in words else [*words, "-device", "cpu"])
+        return Result(status, *capsys.readouterr())
+
+    return run

@@ -1,0 +1,127 @@
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from darknet_py import DarknetError, DarknetWarning
+from darknet_py.data.dataset import load_dataset
+from darknet_py.data.labels import read_labels
+from darknet_py.data.lists import find_label
+
+GOOD = "1 0.5 0.25 0.2 0.1\n"
+
+
+def write(path, text=""):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_bytes(text.encode())
+    return Path(path)
+
+
+def make_project(labels, folder="images"):
+    Path(folder).mkdir(parents=True)
+    for number, label in enumerate(labels):
+        cv2.imencode(".png", np.zeros((4, 4), np.uint8))[1].tofile(f"{folder}/{number}.png")
+        if label is not None:
+            write(f"{folder}/{number}.txt", label)
+    return write("train.txt", "".join(f"{folder}/{n}.png\n" for n in range(len(labels))))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff\r\n1 0.5 0.25 0.2 0.1 \t\r\n\r\n",
+        "1.0\t.5\t.25\t.2\t.1",
+        "1,0.5,0.25,0.2,0.1",
+        "1, 0.5, 0.25, 0.2, 0.1",
+        "1 5e-1 2.5E-01 0.2 0.1 0.98",
+    ],
+)
+def test_a_label_as_people_save_it(text):
+    labels = read_labels(write("a.txt", text), classes=2)
+    assert labels.truths.tolist() == [pytest.approx([0.5, 0.25, 0.2, 0.1, 1])]
+    assert labels.errors == labels.blemishes == []
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("1 320 240 50 60", "in pixels"),
+        ("2 0.5 0.5 0.1 0.1", "class 2 is outside 0 to 1"),
+        ("0.5 0.5 0.1 0.1 1", "class comes first"),
+        ("1 0.1 0.1 0.2 0.1 0.2 0.2", "polygon"),
+        ("1 0,5 0,5 0,1 0,1", "decimal commas"),
+        ("cat 0.5 0.5 0.1 0.1", "'cat' is not a number"),
+        ("1 nan 0.5 0.1 0.1", "'nan' is not a number"),
+        ("1 0.5 0.5", "too few"),
+    ],
+)
+def test_a_wrong_format_in_many_files_stops_with_file_and_line(line, message):
+    with pytest.raises(DarknetError, match=f"0.txt:2: .*{message}"):
+        load_dataset(make_project([GOOD + line] * 3), classes=2)
+
+
+def test_rare_faults_make_one_summary_and_are_listed_once():
+    source = make_project([GOOD + "x\n", "0 .5 .5 0 0", None, "", *[GOOD] * 60])
+    Path("images/9.png").unlink()
+    for _ in range(2):
+        with pytest.warns(DarknetWarning, match="images: 1 .* empty: 1 .* labels: 2") as caught:
+            dataset = load_dataset(source, classes=2)
+    assert len(caught) == 1
+    assert [len(dataset.truths(i)) for i in range(5)] == [1, 1, 0, 0, 1]
+    assert Path("bad.list").read_text().split() == [
+        str(Path("images", n)) for n in ("9.png", "2.txt")
+    ]
+    assert len(Path("bad_label.list").read_text().splitlines()) == 2
+
+
+@pytest.mark.parametrize(
+    ("listed", "message"),
+    [
+        ("\n", "there is no image in it"),
+        (
+            "/content/drive/a.jpg\nC:\\data\\b.jpg",
+            r"(?s)none of its 2 images.*content.drive.a\.jpg",
+        ),
+        ("images/0.png", "no image has a label file, such as images.0.txt"),
+    ],
+)
+def test_a_useless_list_is_refused(listed, message):
+    make_project([None])
+    with pytest.raises(DarknetError, match=message):
+        load_dataset(write("train.txt", listed), classes=2)
+
+
+def test_lists_with_backslashes_from_another_folder_or_as_a_folder():
+    make_project([GOOD], folder="set/mes photos é")
+    listed = load_dataset(write("set/list.txt", "mes photos é\\0.png\r\n"), classes=2)
+    assert listed.images == load_dataset(Path("set/mes photos é"), classes=2).images
+
+
+@pytest.mark.parametrize(
+    ("image", "label"),
+    [
+        ("obj/x.jpg.14.JPG", "obj/x.jpg.14.txt"),
+        ("obj/raw_images.webp", "obj/raw_images.txt"),
+        ("coco/images/val2017/1.jpg", "coco/labels/val2017/1.txt"),
+        ("VOC/JPEGImages/1.jpg", "VOC/labels/1.txt"),
+        ("images/1.tif", "labels/1.txt"),
+        ("images/set/images/train/1.png", "images/set/labels/train/1.txt"),
+    ],
+)
+def test_where_a_label_may_lie(image, label):
+    write(label)
+    assert find_label(Path(image)) == Path(label)
+    assert find_label(Path(image).absolute()) == Path(label).absolute()
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.binary() | st.text("01.5e-, \n").map(str.encode))
+def test_any_bytes_give_valid_truths_and_explained_lines(data):
+    Path("any.txt").write_bytes(data)
+    truths = read_labels(Path("any.txt"), classes=2).truths
+    assert truths.shape[1] == 5
+    assert np.isfinite(truths).all()
+    assert set(truths[:, 4]) <= {0, 1}

@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from darknet_py.boxes import centre_distance, from_corners, pairwise_iou, to_corners
+from darknet_py.detections import ScoredBoxes
+from darknet_py.loss.overlap import overlap
+from darknet_py.nms import suppress
+
+
+def random_boxes(seed, count):
+    return np.random.default_rng(seed).uniform(0.05, (1, 1, 0.5, 0.5), (count, 4)).astype("f4")
+
+
+def test_a_known_overlap():
+    first, second = from_corners(np.array([[[0, 0, 2, 2]], [[1, 1, 3, 3]]], "f4"))
+    assert pairwise_iou(first, second).item() == pytest.approx(1 / 7)
+    assert centre_distance(first, second).item() == pytest.approx(2 / 18)
+    assert pairwise_iou(first * 0, first * 0).item() == 0
+
+
+@given(st.integers(0, 2**31))
+def test_iou_is_symmetric_bounded_and_the_same_in_torch(seed):
+    boxes = random_boxes(seed, 12)
+    iou, tensor = pairwise_iou(boxes, boxes), torch.from_numpy(boxes)
+    assert np.allclose(from_corners(to_corners(boxes)), boxes, atol=1e-6)
+    assert np.allclose(iou, iou.T)
+    assert np.allclose(np.diag(iou), 1, atol=1e-4)
+    assert 0 <= iou.min() <= iou.max() < 1.0001
+    assert np.allclose(overlap(tensor[:, None], tensor).numpy(), iou, atol=1e-6)
+
+
+@given(
+    st.integers(0, 2**31),
+    st.integers(0, 400),
+    st.sampled_from([("default", None), ("cornersnms", None), ("greedynms", 0.6), ("diounms", 1)]),
+)
+def test_nms_keeps_exactly_the_boxes_that_no_better_kept_one_overlaps(seed, count, kind):
+    boxes = random_boxes(seed, count)
+    scores = np.random.default_rng(seed).permutation(count).astype("f4")[:, None] + 1
+    kept = suppress(ScoredBoxes(boxes, scores), 0.45, kind[0], beta=1)
+    measure = pairwise_iou(boxes, kept.boxes)
+    if kind[1]:
+        rows, columns = np.indices(measure.shape).reshape(2, -1)
+        measure[rows, columns] -= centre_distance(boxes[rows], kept.boxes[columns]) ** kind[1]
+    beaten = ((measure > 0.45) & (scores < kept.scores.T)).any(axis=1)
+    assert np.array_equal(np.isin(scores[:, 0], kept.scores), ~beaten)
