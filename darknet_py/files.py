@@ -46,9 +46,10 @@ def locate(entry: str, *folders: Path) -> Path:
     It is tried from the working directory, as in Darknet, then from each of `folders`. One that
     exists nowhere comes back relative to the working directory.
     """
-    path = Path(entry.strip().strip("\"'").replace("\\", "/"))
-    places = (folder / path for folder in (Path(), *folders))
-    return next((place for place in places if os.path.exists(place)), path)  # noqa: PTH110
+    plain = Path(entry.strip().strip("\"'").replace("\\", "/"))
+    # Outside Windows, quotes and backslashes can really be part of a name.
+    places = (folder / path for folder in (Path(), *folders) for path in (entry, plain))
+    return next((place for place in places if os.path.exists(place)), plain)  # noqa: PTH110
 
 
 def or_bundled(path: StrPath) -> Path:

@@ -35,7 +35,7 @@ class Weights:
     path: Path
     seen: int  # images trained on
     layers: dict[int, LayerArrays]
-    missing: tuple[Layer, ...]  # those that have arrays and got none
+    missing: tuple[Layer, ...]  # those that did not get all of their arrays
     trained_classes: int | None  # set if the file is this network's for another class count
 
     def require(self, plan: Plan, layer_count: int | None = None) -> None:
@@ -43,9 +43,10 @@ class Weights:
         if not self.missing or (layer_count is not None and self.missing[0].index >= layer_count):
             return
         first = self.missing[0]
-        if first.dontload:
-            cause = "dontload leaves this layer without weights; remove the line"
-            raise DarknetError(cause, first.place_of("dontload"))
+        if first.dontload or first.index in self.layers:
+            name = "dontload" if first.dontload else "dontloadscales"
+            cause = f"{name} leaves this layer without its weights; remove the line"
+            raise DarknetError(cause, first.place_of(name))
         if self.trained_classes:
             raise DarknetError(
                 f"its size fits classes={self.trained_classes}, but "
@@ -86,7 +87,7 @@ def read_weights(path: StrPath, plan: Plan) -> Weights:
         elif count and position < len(values):
             layers[layer.index] = _split(values[position : position + count], layer, path)
             position += count
-    missing = tuple(layer for layer in plan.layers if layer.arrays and layer.index not in layers)
+    missing = tuple(x for x in plan.layers if len(layers.get(x.index, ())) < len(x.arrays))
     return Weights(path, seen, layers, missing, trained_classes)
 
 
@@ -115,10 +116,6 @@ def write_backbone(weights: Weights, plan: Plan, layer_count: int, path: StrPath
         raise DarknetError(cause, plan.path)
     weights.require(plan, layer_count)
     kept = [layer for layer in plan.layers[:layer_count] if layer.arrays]
-    for layer in kept:
-        if weights.layers[layer.index].keys() != layer.arrays.keys():
-            cause = "dontloadscales leaves this layer without batch norm; remove the line"
-            raise DarknetError(cause, layer.place_of("dontloadscales"))
     write_weights(path, [(layer, weights.layers[layer.index]) for layer in kept], seen=0)
 
 

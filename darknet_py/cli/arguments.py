@@ -12,7 +12,11 @@ from darknet_py.errors import DarknetError, excerpt, suggestion, warn
 from darknet_py.files import locate
 
 PROGRAM = "darknet-py"
-_ARGUMENT_TYPES: dict[str, Callable[[str], object]] = {"layers": whole_number, "output": Path}
+_ARGUMENT_TYPES: dict[str, Callable[[str], object]] = {
+    "layers": whole_number,
+    "output": Path,
+    "image": str,
+}
 
 
 class _Parser(ArgumentParser):

@@ -41,21 +41,22 @@ def run(arguments: Namespace) -> int:
 
     status = 0
     with json_array(out) if out else nullcontext(lambda _: None) as append:
-        for frame_id, path in enumerate(_image_paths(arguments.image), 1):
+        for frame_id, entry in enumerate(_entries(arguments.image), 1):
+            path = locate(entry)
             if out:
                 refuse_overwriting(out, [path])
             found = None
             try:
                 image = read_image(path, plan.net.channels)
             except DarknetError as error:
-                if path == arguments.image:
+                if entry == arguments.image:
                     raise
                 complain("error", error)
                 log_faults(BAD_FILES, [path])
                 status = 1
             else:
-                found = _detect(predictor, image, path, names, arguments)
-            append(json_frame(frame_id, str(path), found, names))
+                found = _detect(predictor, image, entry, names, arguments)
+            append(json_frame(frame_id, entry, found, names))
     return status
 
 
@@ -74,12 +75,14 @@ def _read_project(arguments: Namespace) -> tuple[list[str], list[Path], Plan]:
     return names, [data.path, plan.path, arguments.weights, *listed], plan
 
 
-def _image_paths(given: Path | None) -> Iterator[Path]:
-    for path in [given] if given else _prompted_paths():
-        yield from read_image_list(path) if os.path.isdir(path) else [path]  # noqa: PTH112
+def _entries(given: str | None) -> Iterator[str]:
+    """Image paths as the user wrote them, since scripts look for them in the output."""
+    for entry in [given] if given else _prompted_entries():
+        path = locate(entry)
+        yield from map(str, read_image_list(path)) if os.path.isdir(path) else [entry]  # noqa: PTH112
 
 
-def _prompted_paths() -> Iterator[Path]:
+def _prompted_entries() -> Iterator[str]:
     if isinstance(sys.stdin, io.TextIOWrapper):
         sys.stdin.reconfigure(encoding="utf-8-sig", errors="strict")
     while True:
@@ -94,11 +97,11 @@ def _prompted_paths() -> Iterator[Path]:
             return
         if "\0" in line:
             raise DarknetError(NOT_UTF8, "standard input")
-        yield locate(line)
+        yield line.strip()
 
 
 def _detect(
-    predictor: Predictor, image: Pixels, path: Path, names: list[str], arguments: Namespace
+    predictor: Predictor, image: Pixels, entry: str, names: list[str], arguments: Namespace
 ) -> ScoredBoxes:
     started = time.perf_counter()
     [(boxes, scores)] = predictor([image], arguments.thresh)
@@ -109,17 +112,17 @@ def _detect(
     size = image.shape[1], image.shape[0]
     for head in predictor.plan.heads:
         say(f" Detection layer: {head.index} - type = {_DARKNET_YOLO_TYPE} ")
-    say(f"{path}: Predicted in {milliseconds:f} milli-seconds.")
+    say(f"{entry}: Predicted in {milliseconds:f} milli-seconds.")
     for line in detection_lines(found, names, size, arguments.ext_output):
         say(line)
 
     picture = draw_detections(image, Detections.from_scored(found, *size, names))
     try:
-        refuse_overwriting(_PICTURE, [path])
+        refuse_overwriting(_PICTURE, [locate(entry)])
         write_jpeg(_PICTURE, picture)
     except DarknetError as error:
         warn(f"the picture is not saved: {error}")
-    is_interactive = sys.stdout.isatty() and (path == arguments.image or sys.stdin.isatty())
+    is_interactive = sys.stdout.isatty() and (entry == arguments.image or sys.stdin.isatty())
     if is_interactive and not arguments.dont_show:
         show(_PICTURE.stem, picture)
     return found

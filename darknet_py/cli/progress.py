@@ -1,5 +1,6 @@
 """Two views of a training run: a bar for a terminal, and Darknet's lines for a pipe or a file."""
 
+import sys
 from datetime import timedelta
 from typing import TypeVar
 
@@ -62,6 +63,7 @@ class ProgressBar(Display):
             BarColumn(bar_width=None, table_column=Column(ratio=1)),
             TextColumn("{task.description}", markup=False),
             console=Console(soft_wrap=True),
+            redirect_stderr=sys.stderr.isatty(),
             expand=True,
             refresh_per_second=4,
         )

@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw
 
 from darknet_py.detections import Detections
 from darknet_py.errors import warn
-from darknet_py.media.fonts import font_for
+from darknet_py.media.fonts import Font, font_for
 from darknet_py.media.images import Pixels
 
 _GOLDEN_RATIO = 0.618034  # steps of it keep the hues of neighbouring classes far apart
@@ -18,23 +18,30 @@ def draw_detections(image: Pixels, found: Detections, with_scores: bool = True) 
     picture = Image.fromarray(image.repeat(3 // image.shape[2], axis=2))
     canvas = ImageDraw.Draw(picture)
     text_size = max(10, max(picture.size) // 45)
-    rows = zip(found.xyxy, found.confidence, found.class_id, found.class_name, strict=True)
-    for box, confidence, class_id, name in reversed(list(rows)):
-        colour = _colour(int(class_id))
-        left, top, right, bottom = box.tolist()
-        canvas.rectangle((left, top, right, bottom), outline=colour, width=max(1, text_size // 7))
-
-        font = font_for(name, text_size)
-        if font is None:
-            warn("no installed font can write some class names, so the picture shows their "
-                 "numbers; install one for that script, such as Noto Sans CJK")  # fmt: skip
-            name, font = f"class {class_id}", font_for("", text_size)
-        caption = f"{name} {confidence:.2f}" if with_scores else str(name)
+    rows = range(len(found))[::-1]
+    for row in rows:
+        colour = _colour(found.class_id[row])
+        canvas.rectangle(found.xyxy[row].tolist(), outline=colour, width=max(1, text_size // 7))
+    # Captions come after all outlines, so that no line strikes through one.
+    for row in rows:
+        name, font = _legible(found.class_name[row], found.class_id[row], text_size)
+        caption = f"{name} {found.confidence[row]:.2f}" if with_scores else name
         width, height = canvas.textbbox((0, 0), caption, font)[2] + 4, text_size * 1.3
+        left, top = found.xyxy[row, :2].tolist()
         x, y = max(0, min(left, picture.width - width)), max(0, top - height)
-        canvas.rectangle((x, y, x + width, y + height), fill=colour)
+        canvas.rectangle((x, y, x + width, y + height), fill=_colour(found.class_id[row]))
         canvas.text((x + 2, y + height / 2), caption, fill="black", font=font, anchor="lm")
     return np.asarray(picture)
+
+
+def _legible(name: str, class_id: int, size: int) -> tuple[str, Font | None]:
+    if font := font_for(name, size):
+        return name, font
+    warn(
+        "no installed font can write some class names, so the picture shows their numbers; "
+        "install one for that script, such as Noto Sans CJK"
+    )
+    return f"class {class_id}", font_for("", size)
 
 
 def _colour(class_id: int) -> tuple[int, ...]:

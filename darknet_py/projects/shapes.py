@@ -12,20 +12,18 @@ from darknet_py.boxes import Floats, from_corners, pairwise_iou
 from darknet_py.errors import DarknetError
 from darknet_py.media.images import Pixels, as_pixels, write_jpeg
 from darknet_py.projects.layout import write_labels, write_lines
-from darknet_py.zoo.yolov4 import NET, yolov4
+from darknet_py.zoo.yolov4 import yolov4
 
 _CORNERS = {"circle": 48, "square": 4, "triangle": 3}
 _SIDE = 256
-_ITERATIONS = 700
 
 
 def small_yolov4() -> str:
     """YOLOv4's own blocks and rule, narrow and shallow enough to train on a laptop."""
     net = {
-        **NET, "batch": 16, "subdivisions": 1, "width": 64, "height": 64, "learning_rate": 0.01,
-        "momentum": 0.9, "burn_in": 50, "max_batches": _ITERATIONS,
-        "steps": (_ITERATIONS * 8 // 10, _ITERATIONS * 9 // 10), "mosaic_bound": 1,
-        "max_chart_loss": 5,
+        "batch": 8, "width": 64, "height": 64, "channels": 3, "learning_rate": 0.005,
+        "momentum": 0.9, "decay": 0.0005, "burn_in": 50, "max_batches": 900, "policy": "sgdr",
+        "saturation": 1.5, "exposure": 1.5, "hue": 0.1, "mosaic": 1, "mosaic_bound": 1,
     }  # fmt: skip
     return yolov4(
         "A small YOLOv4 for the shapes dataset.",

@@ -16,6 +16,7 @@ class Checkpoints:
     def __init__(self, data: DataFile, plan: Plan) -> None:
         self._folder = data.backup
         self._name = plan.name
+        self._final_iteration = plan.net.max_batches
         self._numbered_every = data.count(
             "saveweights", 1000 if plan.net.max_batches < 10000 else 10000
         )
@@ -28,7 +29,7 @@ class Checkpoints:
         return self._folder / f"{self._name}_{tag}.weights"
 
     def due(self, iteration: int) -> list[Path]:
-        paths = []
+        paths = [self.path("final")] if iteration == self._final_iteration else []
         if iteration % self._numbered_every == 0:
             paths.append(self.path(iteration))
         # Darknet keeps no _last where the numbered files come at least as often.

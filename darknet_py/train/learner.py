@@ -32,7 +32,8 @@ class Learner:
         with self._compute.tuned(repeated=True):
             for mini_batch in mini_batches:
                 pixels, truths = (
-                    t.to(self._compute.device, non_blocking=t.is_pinned()) for t in mini_batch
+                    t.to(self._compute.device, non_blocking=self._compute.is_cuda)
+                    for t in mini_batch
                 )
                 costs.append(self._accumulate(pixels, truths, without_gradient))
             self._optimizer.step(iteration, rate)

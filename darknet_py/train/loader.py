@@ -4,14 +4,15 @@ import os
 import signal
 import warnings
 from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
 import cv2
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, get_worker_info
 
-from darknet_py.data.batches import BatchMaker, Request
+from darknet_py.data.batches import Batch, BatchMaker, Request
 from darknet_py.errors import DarknetError
 from darknet_py.nn.compute import Compute
 from darknet_py.train.schedule import Schedule
@@ -25,16 +26,23 @@ class MiniBatch(NamedTuple):
     unreadable: list[str]
 
 
-class _Source(Dataset[MiniBatch | DarknetError]):
+class _Source(Dataset[MiniBatch | Batch | DarknetError]):
     def __init__(self, make: BatchMaker) -> None:
         self._make = make
 
-    def __getitem__(self, request: Request) -> MiniBatch | DarknetError:
+    def __getitem__(self, request: Request) -> MiniBatch | Batch | DarknetError:
         try:
-            images, truths, unreadable = self._make(request)
+            arrays = self._make(request)
         except DarknetError as error:
             return error  # raised here, it would reach the user wrapped in a traceback
-        return MiniBatch(torch.from_numpy(images), torch.from_numpy(truths), unreadable)
+        batch = _as_tensors(arrays)
+        if get_worker_info():
+            try:
+                batch.images.share_memory_()
+                batch.truths.share_memory_()
+            except RuntimeError:
+                return arrays  # through the slower pipe: Docker gives only 64 MB of shared memory
+        return batch
 
 
 def default_workers(compute: Compute) -> int:
@@ -44,41 +52,52 @@ def default_workers(compute: Compute) -> int:
     return max(1, min(spare, _MOST_WORKERS))
 
 
-def mini_batches(
+@contextmanager
+def loading(
     make: BatchMaker, schedule: Schedule, iterations: range, workers: int, compute: Compute
-) -> Generator[MiniBatch, None, None]:
-    """`subdivisions` mini-batches for each iteration. Closing the generator stops the workers."""
-
-    def requests() -> Iterator[Request]:
-        for iteration in iterations:
-            size = schedule.size_at(iteration)
-            for subdivision in range(make.plan.net.subdivisions):
-                yield Request(iteration, subdivision, size)
-
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "This DataLoader will create")  # the user chose so
-        loader: Iterator[Any] = iter(
-            DataLoader(
-                _Source(make),
-                batch_size=None,
-                sampler=requests(),
-                num_workers=workers,
-                pin_memory=compute.is_cuda,
-                worker_init_fn=_start_worker,
-            )
-        )
+) -> Iterator[Iterator[MiniBatch]]:
+    """Yields `subdivisions` mini-batches for each iteration, and stops the workers afterwards."""
+    requests = (
+        Request(iteration, subdivision, schedule.size_at(iteration))
+        for iteration in iterations
+        for subdivision in range(make.plan.net.subdivisions)
+    )
+    warnings.filterwarnings("ignore", "This DataLoader will create")  # the user chose how many
+    loader = DataLoader(
+        _Source(make),
+        batch_size=None,
+        sampler=requests,
+        num_workers=workers,
+        collate_fn=_unchanged,
+        pin_memory=compute.is_cuda,
+        worker_init_fn=_start_worker,
+        generator=torch.Generator(),  # or starting up would draw from dropout's random numbers
+    )
     try:
-        for batch in loader:
-            if isinstance(batch, DarknetError):
-                raise batch
-            yield batch
+        with closing(_received(loader)) as batches:
+            yield batches
     except RuntimeError as error:
-        raise DarknetError(
-            f"loading stopped ({str(error).strip().splitlines()[-1]})\n  Memory or /dev/shm is "
-            "probably full: lower -workers (0 needs no /dev/shm) or raise Docker's --shm-size"
-        ) from error
-    finally:
-        del loader
+        # torch raises this from a signal handler, at any line of the training loop.
+        if not str(error).startswith("DataLoader worker"):
+            raise
+        raise DarknetError("a worker died, probably for lack of memory; lower -workers") from error
+
+
+def _received(loader: DataLoader[Any]) -> Generator[MiniBatch, None, None]:
+    for batch in loader:
+        if isinstance(batch, DarknetError):
+            raise batch
+        yield _as_tensors(batch) if isinstance(batch, Batch) else batch
+
+
+def _as_tensors(batch: Batch) -> MiniBatch:
+    return MiniBatch(
+        torch.from_numpy(batch.images), torch.from_numpy(batch.truths), batch.unreadable
+    )
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
 
 
 def _start_worker(_: int) -> None:

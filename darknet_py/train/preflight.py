@@ -10,7 +10,7 @@ from darknet_py.train.schedule import random_sizes
 def require_trainable(plan: Plan) -> None:
     plan.require_detector()
     net = plan.net
-    if net.images_per_iteration == 1:
+    if net.batch == 1:
         raise DarknetError(
             "batch=1 is the cfg's testing form; to train, set batch=64 and subdivisions=16",
             net.place_of("batch"),

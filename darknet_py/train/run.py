@@ -4,7 +4,6 @@ import copy
 import math
 import time
 from collections.abc import Iterator
-from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -24,7 +23,7 @@ from darknet_py.train.checkpoints import Checkpoints
 from darknet_py.train.events import Evaluation, Iteration, Listener
 from darknet_py.train.job import Job
 from darknet_py.train.learner import Learner
-from darknet_py.train.loader import MiniBatch, default_workers, mini_batches
+from darknet_py.train.loader import MiniBatch, default_workers, loading
 from darknet_py.train.preflight import require_trainable
 from darknet_py.train.previews import PREVIEWED_IMAGES, write_previews
 from darknet_py.train.rates import learning_rate
@@ -73,8 +72,7 @@ class Run:
             f"with seed {job.seed}."
         )
         make = BatchMaker(self._dataset, job.plan, job.seed)
-        loader = mini_batches(make, self._schedule, self._iterations, workers, self._compute)
-        with closing(loader) as batches:
+        with loading(make, self._schedule, self._iterations, workers, self._compute) as batches:
             for number in self._iterations:
                 seen_before = self._network.seen
                 self._iterate(number, batches)
@@ -83,8 +81,6 @@ class Run:
                     self._claim_backup_folder(seen_before)
                 for path in self._checkpoints.due(number):
                     self._network.save_weights(path)
-                if number == self._iterations[-1]:
-                    self._network.save_weights(self._checkpoints.path("final"))
                 if self._validation and self._schedule.runs_map(number):
                     self._measure_map(number, self._validation)
                 stopping = number < self._iterations[-1] and self._listener.wants_to_stop()

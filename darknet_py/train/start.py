@@ -34,7 +34,9 @@ def starting_network(job: Job, listener: Listener) -> Network:
     if weights.trained_classes:
         loaded = f"all but the output convolutions, which fit classes={weights.trained_classes},"
     elif weights.missing:
-        loaded = f"the first {weights.missing[0].index} of {len(plan.layers)} layers"
+        last_filled = max(weights.layers, default=-1)
+        count = next((x.index for x in weights.missing if x.index > last_filled), len(plan.layers))
+        loaded = f"the first {count} of {len(plan.layers)} layers"
     else:
         loaded = f"all {len(plan.layers)} layers"
     listener.on_note(f"Loaded {loaded} from {job.weights}; starting at iteration {done}.")

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 from pathlib import Path
@@ -30,6 +31,13 @@ def test_a_list_on_stdin_as_people_save_it(darknet, project):
     assert darknet(f"{TEST} -out out.json", stdin=listed.encode()).status == 0
     assert [frame["frame_id"] for frame in frames()] == [1, 2, 3]
     assert frames()[0]["objects"] == frames()[1]["objects"] == frames()[2]["objects"] != []
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows forbids such names")
+def test_a_path_with_quotes_and_backslashes_comes_out_as_it_was_written(darknet, project):
+    shutil.copy("image.png", 'a"b\\c.png')
+    assert darknet(f"{TEST} -out out.json", './a"b\\c.png').status == 0
+    assert frames()[0]["filename"] == './a"b\\c.png'
 
 
 def test_an_unreadable_image_in_a_list_keeps_its_place(darknet, project):

@@ -56,6 +56,15 @@ def test_the_seed_decides_the_weights_and_the_workers_do_not(darknet, project):
     assert weights("-seed 1 -workers 0") == weights("-seed 1 -workers 2") != weights("-seed 2")
 
 
+def test_workers_do_without_shared_memory_when_it_is_full(darknet, project, monkeypatch):
+    def full(tensor):
+        raise RuntimeError("unable to allocate shared memory")
+
+    monkeypatch.setattr("torch.Tensor.share_memory_", full)
+    assert darknet(f"{TRAIN} start.weights").status == 0
+    assert np.allclose(floats(FINAL), floats("expected.weights"), atol=1e-4)
+
+
 def test_checkpoints_chart_previews_and_map(darknet, project):
     edit("net.data", "backup=", "saveweights=5\nsavelast=4\nbackup=")
     result = darknet(f"{TRAIN} start.weights -map -show_imgs")

@@ -105,5 +105,5 @@ def test_the_range_of_colours():
     pixel = cv2.cvtColor(np.array([[[10, 120, 120]]], np.uint8), cv2.COLOR_HSV2RGB)
     hsv = np.array([cv2.cvtColor(augment.recolour(pixel), cv2.COLOR_RGB2HSV) for _ in range(999)])
     # The hue stops at 0 instead of wrapping round to 172.
-    assert hsv.min(axis=0).ravel() == pytest.approx([0, 80, 60], abs=3)
-    assert hsv.max(axis=0).ravel() == pytest.approx([28, 180, 240], abs=3)
+    assert hsv.min(axis=0).ravel().tolist() == pytest.approx([0, 80, 60], abs=3)
+    assert hsv.max(axis=0).ravel().tolist() == pytest.approx([28, 180, 240], abs=3)

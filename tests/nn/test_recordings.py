@@ -1,8 +1,10 @@
+import warnings
+
 import numpy as np
 import pytest
 import torch
 
-from darknet_py import Network
+from darknet_py import DarknetError, DarknetWarning, Network
 from darknet_py.nn.compute import choose_compute
 from tests.parity import recorded
 from tests.support import DEVICES, ROOT, recordings
@@ -32,3 +34,16 @@ def test_layer_options(path, fold, device):
 @pytest.mark.parametrize("path", recordings("zoo"))
 def test_our_cfgs(path):
     assert worst_error(ROOT / f"cfg/{path.stem}.cfg", path) < 1e-3
+
+
+def test_every_official_cfg_matches_or_is_refused(testdata):
+    errors = {}
+    for path in sorted(testdata.glob("parity/zoo/*.npz")):
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", DarknetWarning)
+                errors[path.stem] = worst_error(testdata / f"darknet-cfg/{path.stem}.cfg", path)
+        except DarknetError as error:
+            assert "not supported" in error.cause
+    assert len(errors) == 39
+    assert max(errors.values()) < 1e-3, errors
