@@ -23,8 +23,6 @@ from darknet_py.train.events import Listener
 from darknet_py.train.job import Job
 from darknet_py.train.run import Run
 
-WARM_UP = 2
-
 
 def write_dataset(folder, images=64, boxes=8):
     """Blotches with grain, which make JPEGs at least as large as COCO's photographs."""
@@ -40,40 +38,50 @@ def write_dataset(folder, images=64, boxes=8):
     return load_data_file(folder / "bench.data")
 
 
-class Stopwatch(Listener):
-    def __init__(self, iterations):
-        self.iterations, self.times = iterations, []
+class BarePass:
+    """The same network on a tensor that is already there: no loading, no deltas, no update."""
+
+    def __init__(self, plan, compute):
+        self.net, self.compute = plan.net, compute
+        self.network = Network(plan).to(compute.device)
+        shape = (plan.net.mini_batch, plan.net.channels, plan.net.height, plan.net.width)
+        self.images = torch.rand(shape).to(compute.device, memory_format=torch.channels_last)
+
+    def seconds(self, iterations):
+        started = time.perf_counter()
+        with self.compute.tuned(repeated=True):
+            for _ in range(iterations * self.net.subdivisions):
+                self.network.zero_grad()
+                with self.compute.autocast():
+                    heads = self.network(self.images)
+                torch.autograd.backward(heads, [torch.ones_like(head) for head in heads])
+        next(self.network.parameters()).grad.sum().item()  # waits for the device
+        return time.perf_counter() - started
+
+
+class Turns(Listener):
+    """Pauses the run after every `length` iterations to time as many bare ones."""
+
+    def __init__(self, bare, length, count):
+        self.bare, self.length, self.count = bare, length, count
+        self.ratios, self.resumed = [], None
 
     def on_iteration(self, iteration):
-        self.times.append(time.perf_counter())
+        if iteration.number % self.length:
+            return
+        paused = time.perf_counter()
+        bare = self.bare.seconds(self.length)
+        if self.resumed:  # the first turn of each warms up
+            whole, images = paused - self.resumed, self.length * iteration.images
+            self.ratios.append(bare / whole)
+            print(
+                f"images a second: bare {images / bare:.2f}, "
+                f"whole {images / whole:.2f} ({bare / whole:.0%})"
+            )
+        self.resumed = time.perf_counter()
 
     def wants_to_stop(self):
-        # The loader is still working ahead when the clock stops, as in the middle of a long run.
-        return len(self.times) == WARM_UP + self.iterations
-
-
-def whole_seconds(job, iterations):
-    watch = Stopwatch(iterations)
-    Run(job, watch).train()
-    return (watch.times[-1] - watch.times[WARM_UP - 1]) / iterations
-
-
-def bare_seconds(job, iterations):
-    net, compute = job.plan.net, choose_compute(job.device, job.precision, training=True)
-    network = Network(job.plan).to(compute.device)
-    images = torch.rand(net.mini_batch, net.channels, net.height, net.width, device=compute.device)
-    images = images.contiguous(memory_format=torch.channels_last)
-    times = []
-    with compute.tuned(repeated=True):
-        for _ in range(WARM_UP + iterations):
-            network.zero_grad()
-            for _ in range(net.subdivisions):
-                with compute.autocast():
-                    total = sum(head.mean() for head in network(images))
-                total.backward()
-            next(network.parameters()).grad.sum().item()  # waits for the device
-            times.append(time.perf_counter())
-    return (times[-1] - times[WARM_UP - 1]) / iterations
+        return len(self.ratios) == self.count
 
 
 def main():
@@ -82,8 +90,7 @@ def main():
     parser.add_argument("--set", action="append", default=["net.subdivisions=8", "yolo.random=0"])
     parser.add_argument("--device", default="auto")
     parser.add_argument("--precision", default="auto")
-    parser.add_argument("--iterations", type=int, default=3)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--turns", type=int, default=15)
     options = parser.parse_args()
     plan = load_plan(options.cfg, options.set)
     net, compute = plan.net, choose_compute(options.device, options.precision, training=True)
@@ -92,20 +99,17 @@ def main():
         f"{net.mini_batch}, on {compute}, {torch.get_num_threads()} threads"
     )
 
-    ratios, home = [], Path.cwd()
+    # A GPU could finish a short turn on images loaded ahead, which would hide a slow loader.
+    length = 1 if compute.device.type == "cpu" else 50
+    turns, home = Turns(BarePass(plan, compute), length, options.turns), Path.cwd()
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
         data = write_dataset(Path(scratch, "images"))
-        job = Job(data, plan, device=options.device, precision=options.precision)
-        for _ in range(options.rounds):
-            bare, whole = (
-                net.images_per_iteration / measure(job, options.iterations)
-                for measure in (bare_seconds, whole_seconds)
-            )
-            ratios.append(whole / bare)
-            print(f"images a second: bare {bare:.2f}, whole {whole:.2f} ({whole / bare:.0%})")
+        Run(Job(data, plan, device=options.device, precision=options.precision), turns).train()
         os.chdir(home)
-    print(f"whole iterations run at {statistics.median(ratios):.0%} of the bare speed (median)")
+    print(
+        f"whole iterations run at {statistics.median(turns.ratios):.0%} of the bare speed (median)"
+    )
 
 
 if __name__ == "__main__":
