@@ -20,7 +20,7 @@ install: .venv/installed
 demo: install
 	$(BIN)/python -m darknet_py.projects.shapes demo
 	$(BIN)/darknet-py detector train $(DEMO) -map -dont_show
-	$(BIN)/darknet-py detector test $(DEMO) $(DEMO_WEIGHTS) demo/valid/0000.jpg -dont_show
+	$(BIN)/darknet-py detector test $(DEMO) $(DEMO_WEIGHTS) demo/valid/0002.jpg -thresh 0.5 -dont_show
 	$(BIN)/darknet-py detector map $(DEMO) $(DEMO_WEIGHTS)
 	@echo "See chart.png and predictions.jpg."
 

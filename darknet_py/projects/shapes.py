@@ -12,7 +12,7 @@ from darknet_py.boxes import Floats, from_corners, pairwise_iou
 from darknet_py.errors import DarknetError
 from darknet_py.media.images import Pixels, as_pixels, write_jpeg
 from darknet_py.projects.layout import write_labels, write_lines
-from darknet_py.zoo.yolov4 import yolov4
+from darknet_py.zoo.yolov4 import HEAD, yolov4
 
 _CORNERS = {"circle": 48, "square": 4, "triangle": 3}
 _SIDE = 256
@@ -33,7 +33,8 @@ def small_yolov4() -> str:
         stem=4,
         depths=(1, 1, 1, 1, 1),
         neck_depth=1,
-        last_head={"jitter": 0.1},
+        head={**HEAD, "jitter": 0.1, "iou_normalizer": 0.3},
+        random_shapes=False,
     ).text()
 
 

@@ -18,10 +18,11 @@ TINY_NET: Keys = {
     **NET, "subdivisions": 1, "width": 416, "height": 416, "learning_rate": 0.00261,
     "momentum": 0.9, "max_batches": 2000200, "steps": (1600000, 1800000), "mosaic": 0,
 }  # fmt: skip
-_HEAD: Keys = {
+_SHARED_HEAD: Keys = {
     "jitter": 0.3, "ignore_thresh": 0.7, "iou_loss": "ciou", "iou_normalizer": 0.07,
     "nms_kind": "greedynms",
 }  # fmt: skip
+HEAD: Keys = {**_SHARED_HEAD, "iou_thresh": 0.213, "max_delta": 5}
 
 
 def yolov4(
@@ -34,7 +35,8 @@ def yolov4(
     depths: Sequence[int] = (1, 2, 8, 8, 4),
     neck_depth: int = 2,
     freeze_backbone_for: int = 0,
-    last_head: Keys | None = None,
+    head: Keys = HEAD,
+    random_shapes: bool = True,
 ) -> Builder:
     """Every width is a multiple of `stem`, the first layer's."""
     cfg = Builder(title, net, "mish")
@@ -57,9 +59,9 @@ def yolov4(
         if lateral is not None:
             features = blocks.bottom_up(cfg, features, lateral, channels, neck_depth)
         cfg.conv(2 * channels, 3)
-        keys = {**_HEAD, "scale_x_y": scale_x_y, "iou_thresh": 0.213, "max_delta": 5}
+        keys = {**head, "scale_x_y": scale_x_y}
         cfg.yolo([3 * level + i for i in range(3)], anchors, classes, keys)
-    cfg.amend(cfg.last, **(last_head or {"random": 1}))
+    cfg.amend(cfg.last, random=int(random_shapes))
     return cfg
 
 
@@ -81,7 +83,7 @@ def yolov4_tiny(
     cfg.conv(512, 3)
     coarse = cfg.conv(256)
 
-    keys = {**_HEAD, "scale_x_y": 1.05, "resize": 1.5}
+    keys = {**_SHARED_HEAD, "scale_x_y": 1.05, "resize": 1.5}
     cfg.conv(512, 3)
     cfg.yolo((3, 4, 5), TINY_ANCHORS, 80, keys)
     cfg.route(coarse)
