@@ -139,7 +139,9 @@ _Arrays = dict[str, tuple[int, ...]]
 
 def _stored_arrays(layer: Layer) -> _Arrays:
     # Darknet does not advance in the file past what these keys skip.
-    skipped = layer.arrays if layer.dontload else BATCH_NORM_ARRAYS * layer.dontloadscales
+    if layer.dontload:
+        return {}
+    skipped = BATCH_NORM_ARRAYS if layer.dontloadscales else ()
     return {name: shape for name, shape in layer.arrays.items() if name not in skipped}
 
 

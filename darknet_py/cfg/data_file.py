@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from darknet_py.cfg.plan import Plan
 from darknet_py.cfg.sections import Entry, add_entry
@@ -48,7 +48,15 @@ class DataFile:
     @property
     def backup(self) -> Path:
         entry = self.entries.get("backup")
-        return locate(entry.value, self.path.parent) if entry else Path("backup")
+        if entry is None:
+            return Path("backup")
+        path = locate(entry.value, self.path.parent)
+        # Making /content/drive/x on a machine where it is not mounted would hide the weights.
+        is_rooted = path.is_absolute() or PureWindowsPath(path).is_absolute()
+        if is_rooted and not Path(*path.parent.parts[:3]).exists():
+            cause = f"backup={entry.value} seems to be on another machine; make it or change it"
+            raise DarknetError(cause, entry.place)
+        return path
 
     def count(self, key: str, default: int) -> int:
         entry = self.entries.get(key)

@@ -17,7 +17,7 @@ from darknet_py.cli.formats import detection_lines, json_frame
 from darknet_py.cli.json_array import json_array
 from darknet_py.cli.terminal import complain, say
 from darknet_py.data.dataset import BAD_FILES, log_faults
-from darknet_py.data.lists import read_image_list
+from darknet_py.data.lists import find_label, read_image_list
 from darknet_py.detections import Detections, ScoredBoxes
 from darknet_py.errors import DarknetError, warn
 from darknet_py.files import NOT_UTF8, locate, refuse_overwriting
@@ -44,7 +44,7 @@ def run(arguments: Namespace) -> int:
         for frame_id, entry in enumerate(_entries(arguments.image), 1):
             path = locate(entry)
             if out:
-                refuse_overwriting(out, [path])
+                refuse_overwriting(out, [path, find_label(path) or path])
             found = None
             try:
                 image = read_image(path, plan.net.channels)

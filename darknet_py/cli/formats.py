@@ -33,7 +33,7 @@ def detection_lines(
         )
         position = f"\t(left_x: {left}   top_y: {top}   width: {width}   height: {height})"
         for class_id in dict.fromkeys([int(scores.argmax()), *np.flatnonzero(scores).tolist()]):
-            yield f"{names[class_id]}: {scores[class_id] * 100:.0f}%{position * positions}"
+            yield f"{names[class_id]}: {scores[class_id] * 100:.0f}%{position if positions else ''}"
 
 
 def _rounded(value: float) -> str:

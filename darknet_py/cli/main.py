@@ -13,6 +13,7 @@ from typing import Any
 from darknet_py.cli.arguments import overview, parse_arguments
 from darknet_py.cli.terminal import SIGPIPE, complain, discard_output, say
 from darknet_py.errors import DarknetError, DarknetWarning
+from darknet_py.signals import handling
 
 _HELP = ("-h", "-help", "--help", "help", "detector")
 
@@ -27,7 +28,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if all(word in _HELP for word in words):
             say(overview())
             return 0
-        with warnings.catch_warnings():
+        # SIGTERM ends a command as tidily as Ctrl-C does.
+        with warnings.catch_warnings(), handling([signal.SIGTERM], signal.default_int_handler):
             _show_each_warning_once()
             command, arguments = parse_arguments(words)
             arguments.words = words

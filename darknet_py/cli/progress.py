@@ -86,8 +86,7 @@ class ProgressBar(Display):
         say(
             f"Iteration {evaluation.iteration}: mAP@{score.criteria.iou_thresh:g} "
             f"{score.mean_ap:.2%}, precision {score.precision:.2f}, recall {score.recall:.2f}"
-            + " (best so far)"
-            * evaluation.is_best
+            + (" (best so far)" if evaluation.is_best else "")
         )
         if self._last:
             self._update(self._last)

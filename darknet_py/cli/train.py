@@ -1,20 +1,21 @@
 """`detector train`."""
 
+import os
 import shlex
 import signal
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from darknet_py.cfg.data_file import load_data_file
 from darknet_py.cfg.plan import load_plan
 from darknet_py.cli.arguments import PROGRAM
 from darknet_py.cli.progress import Display, LogLines, ProgressBar
-from darknet_py.cli.terminal import complain
+from darknet_py.cli.terminal import complain, discard_output
 from darknet_py.files import locate
 from darknet_py.metrics.mean_ap import Criteria
+from darknet_py.signals import HANG_UP, handling, stop_signals
 from darknet_py.train.job import Job
 from darknet_py.train.run import Run
 
@@ -45,21 +46,19 @@ def run(arguments: Namespace) -> int:
     return 128 + display.stop_signal
 
 
-@contextmanager
-def _stopping_on_signals(display: Display) -> Iterator[None]:
-    """The first Ctrl-C or SIGTERM lets the iteration finish and save; a second Ctrl-C does not."""
+def _stopping_on_signals(display: Display) -> AbstractContextManager[None]:
+    """The first signal lets the iteration finish and save; a second Ctrl-C does not."""
 
     def ask_to_stop(number: int, _: object) -> None:
         if display.stop_signal and number == signal.SIGINT:
             raise KeyboardInterrupt
         display.stop_signal = number
+        if number == HANG_UP:
+            discard_output()
+        with suppress(OSError):  # not print: the signal may have interrupted one
+            os.write(2, b"\nSaving after this iteration. Ctrl-C again stops without saving.\n")
 
-    before = {s: signal.signal(s, ask_to_stop) for s in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+    return handling(stop_signals(), ask_to_stop)
 
 
 def _resume_command(arguments: Namespace, weights: Path) -> str:

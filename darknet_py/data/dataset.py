@@ -42,7 +42,7 @@ def load_dataset(source: Path, classes: int) -> Dataset:
     """Raises if the whole list is unusable; rarer faults make one warning and are logged."""
     images = read_image_list(source)
     _require_a_readable_image(images, source)
-    label_paths = [find_label(image) if image.name else None for image in images]
+    label_paths = [find_label(image) for image in images]
     labels = {path: read_labels(path, classes) for path in label_paths if path}
     if not labels:
         raise DarknetError(

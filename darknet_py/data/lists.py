@@ -31,6 +31,8 @@ def images_in(folder: Path) -> list[Path]:
 
 
 def find_label(image: Path) -> Path | None:
+    if not image.name:  # such as "." or "/"
+        return None
     return next((path for path in _label_places(image) if os.path.isfile(path)), None)  # noqa: PTH113
 
 

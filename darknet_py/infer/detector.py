@@ -1,7 +1,7 @@
 """The Python interface to a trained detector."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import overload
 
 import torch
@@ -14,6 +14,8 @@ from darknet_py.files import StrPath
 from darknet_py.infer.predictor import NMS_THRESH, Predictor
 from darknet_py.media.images import ImageSource, load_image
 from darknet_py.nn.compute import choose_compute
+
+Names = StrPath | Sequence[str] | Mapping[int, str]
 
 
 class Detector:
@@ -29,7 +31,7 @@ class Detector:
         self,
         cfg: StrPath,
         weights: StrPath,
-        names: StrPath | Sequence[str] | None = None,
+        names: Names | None = None,
         *,
         device: str | torch.device = "auto",
         backend: str = "auto",
@@ -76,9 +78,11 @@ class Detector:
         return results
 
 
-def _fitting_names(names: StrPath | Sequence[str] | None, plan: Plan) -> list[str]:
+def _fitting_names(names: Names | None, plan: Plan) -> list[str]:
     if names is None:
         return class_numbers(plan)
+    if isinstance(names, Mapping):
+        names = [names[number] for number in sorted(names)]
     listed = read_names(names) if isinstance(names, str | os.PathLike) else list(names)
     if len(listed) != plan.classes:
         cause = f"classes={plan.classes}, but there are {len(listed)} names; using class numbers"

@@ -9,7 +9,6 @@ from torch import Tensor
 from darknet_py.cfg.plan import Plan
 from darknet_py.cfg.yolo import FIRST_CLASS, OBJECTNESS
 from darknet_py.detections import ScoredBoxes
-from darknet_py.errors import DarknetError
 from darknet_py.files import StrPath
 from darknet_py.media.images import Pixels
 from darknet_py.media.resize import network_input, undo_letterbox
@@ -63,10 +62,14 @@ class Predictor:
 
     @torch.inference_mode()
     def _candidates(self, inputs: Tensor, thresh: float) -> list[ScoredBoxes]:
-        with self.compute.tuned(repeated=False), self.compute.autocast():
-            raw_heads = self.network(inputs.to(self.compute.device))
-        if self.compute.dtype == torch.float16 and not all(r.isfinite().all() for r in raw_heads):
-            raise DarknetError("this network overflows in fp16; use precision fp32", self.plan.path)
+        inputs = inputs.to(self.compute.device)
+        with self.compute.tuned(repeated=False):
+            with self.compute.autocast():
+                raw_heads = self.network(inputs)
+            # A barely trained network can overflow fp16, because its variances start at 0.
+            is_half = self.compute.dtype == torch.float16
+            if is_half and not all(raw.isfinite().all() for raw in raw_heads):
+                raw_heads = self.network(inputs)
         return decode(self.network, raw_heads, size_of(inputs), thresh)
 
 

@@ -5,11 +5,12 @@ from functools import cache
 from PIL import ImageFont
 
 Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
+_SCORE_CHARACTERS = " .0123456789"  # some fonts for one script lack them
 
 
 def font_for(text: str, size: int) -> Font | None:
     """None if no installed font has all of the characters."""
-    path = "" if text.isascii() else _covering_font(frozenset(text))
+    path = "" if text.isascii() else _covering_font(frozenset(text + _SCORE_CHARACTERS))
     return None if path is None else _load(path, size)
 
 

@@ -39,8 +39,9 @@ def load_image(source: ImageSource, channels: int = 3) -> Pixels:
     if isinstance(source, str | os.PathLike):
         return read_image(source, channels)
     if isinstance(source, Image.Image):
-        upright = ImageOps.exif_transpose(source)
-        if upright.mode.startswith("I;16"):  # Pillow would clip these instead of scaling them
+        with explained("decode it", getattr(source, "filename", "") or "the PIL image"):
+            upright = ImageOps.exif_transpose(source)
+        if upright.mode.startswith("I"):  # 16 bits, which Pillow would clip instead of scaling
             upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
         return as_pixels(np.asarray(upright.convert("RGB" if channels == 3 else "L")))
 

@@ -58,10 +58,9 @@ def choose_compute(device: str | torch.device, precision: str, *, training: bool
 
 
 def _choose_device(name: str) -> torch.device:
-    present = [
-        f"cuda:{index}" for index in range(torch.cuda.device_count())
-    ] * torch.cuda.is_available()
-    present += ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    present = [f"cuda:{index}" for index in range(gpus)]
+    present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
     aliases = {"auto": present[0], "cuda": "cuda:0", "mps:0": "mps"}
     device = f"cuda:{name}" if name.isdecimal() else aliases.get(name, name)
     if device not in present:

@@ -1,6 +1,7 @@
 """The weights that a run writes to its backup folder, under Darknet's names."""
 
 import re
+import shutil
 import tempfile
 from datetime import datetime
 from pathlib import Path
@@ -16,6 +17,7 @@ class Checkpoints:
     def __init__(self, data: DataFile, plan: Plan) -> None:
         self._folder = data.backup
         self._name = plan.name
+        self._images_per_iteration = plan.net.images_per_iteration
         self._final_iteration = plan.net.max_batches
         self._numbered_every = data.count(
             "saveweights", 1000 if plan.net.max_batches < 10000 else 10000
@@ -40,25 +42,30 @@ class Checkpoints:
     def set_aside_other_runs(self, start: Path | None, seen: int) -> Path | None:
         """Move what this run would overwrite to a dated subfolder, and return that if any.
 
-        A run that continues from one of these files, after `seen` images, keeps those of its own
-        past and its `_best`.
+        A run that continues from one of these files, after `seen` images, keeps its `_best` and
+        the files of its own past.
         """
         pattern = re.compile(rf"{re.escape(self._name)}_(\d+|last|best|final|ema)\.weights")
         with explained("move earlier checkpoints", self._folder):
-            files = [f for f in self._folder.iterdir() if pattern.fullmatch(f.name) and f.is_file()]
-            if seen and start and any(start.samefile(file) for file in files):
-                files = [f for f in files if f != self.path("best") and _is_ahead(f, seen)]
+            matches = (pattern.fullmatch(file.name) for file in self._folder.iterdir())
+            tags = {self.path(match[1]): match[1] for match in matches if match}
+            resumed = [file for file in tags if seen and start and start.samefile(file)]
+            files = [f for f, tag in tags.items() if not resumed or self._is_at_risk(tag, seen)]
             if not files:
                 return None
             aside = self._folder / datetime.now().strftime("%Y-%m-%d_%H-%M-%S.%f")
             aside.mkdir()
             for file in files:
-                file.rename(aside / file.name)
+                # The command that started this run should work again if the run dies early.
+                (shutil.copy2 if file in resumed else shutil.move)(file, aside / file.name)
         return aside
 
-
-def _is_ahead(file: Path, seen: int) -> bool:
-    try:
-        return read_seen(file) > seen
-    except DarknetError:  # not readable as weights, so not ours to overwrite
-        return True
+    def _is_at_risk(self, tag: str, seen: int) -> bool:
+        if tag.isdecimal():
+            return int(tag) > seen // self._images_per_iteration
+        if tag == "last":
+            try:
+                return read_seen(self.path(tag)) > seen
+            except DarknetError:  # not weights, so not ours to overwrite
+                return True
+        return tag == "final"

@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 from darknet_py.data.batches import Batch, BatchMaker, Request
 from darknet_py.errors import DarknetError
 from darknet_py.nn.compute import Compute
+from darknet_py.signals import handling, stop_signals
 from darknet_py.train.schedule import Schedule
 
 _MOST_WORKERS = 12
@@ -84,7 +85,10 @@ def loading(
 
 
 def _received(loader: DataLoader[Any]) -> Generator[MiniBatch, None, None]:
-    for batch in loader:
+    # Spawned workers inherit this, and so survive a Ctrl-C while they are still importing torch.
+    with handling([signal.SIGINT], signal.SIG_IGN):
+        batches = iter(loader)
+    for batch in batches:
         if isinstance(batch, DarknetError):
             raise batch
         yield _as_tensors(batch) if isinstance(batch, Batch) else batch
@@ -103,5 +107,5 @@ def _unchanged(batch: Any) -> Any:
 def _start_worker(_: int) -> None:
     cv2.setNumThreads(0)
     # These reach the whole process group, but the trainer finishes its iteration before it stops.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    for number in stop_signals():
+        signal.signal(number, signal.SIG_IGN)

@@ -46,6 +46,8 @@ class Run:
         require_trainable(plan)
         self._names = data.class_names(plan)
         self._compute = choose_compute(job.device, job.precision, training=True)
+        # As `detector map` would choose, so that the two print the same score.
+        self._scoring_compute = choose_compute(job.device, job.precision, training=False)
         train_list = data.existing("train")
         self._network = starting_network(job, listener)
         self._dataset = load_dataset(train_list, plan.classes)
@@ -81,14 +83,15 @@ class Run:
                     self._claim_backup_folder(seen_before)
                 for path in self._checkpoints.due(number):
                     self._network.save_weights(path)
+                is_last = number == self._iterations[-1]
+                if not is_last and self._listener.wants_to_stop():
+                    self._network.save_weights(self._checkpoints.path("last"))
+                    self._chart.save(job.criteria.iou_thresh)
+                    return Outcome(self._checkpoints.path("last"), finished=False)
                 if self._validation and self._schedule.runs_map(number):
                     self._measure_map(number, self._validation)
-                stopping = number < self._iterations[-1] and self._listener.wants_to_stop()
-                if stopping or number % _CHART_INTERVAL == 0 or number == self._iterations[-1]:
+                if is_last or number % _CHART_INTERVAL == 0:
                     self._chart.save(job.criteria.iou_thresh)
-                if stopping:
-                    self._network.save_weights(self._checkpoints.path("last"))
-                    return Outcome(self._checkpoints.path("last"), finished=False)
         return Outcome(self._checkpoints.path("final"), finished=True)
 
     def _iterate(self, number: int, batches: Iterator[MiniBatch]) -> None:
@@ -135,18 +138,20 @@ class Run:
 
     def _claim_backup_folder(self, seen: int) -> None:
         if aside := self._checkpoints.set_aside_other_runs(self._job.weights, seen):
-            self._listener.on_note(f"Moved the checkpoints of an earlier run to {aside}.")
+            self._listener.on_note(
+                f"Earlier checkpoints that this run would overwrite are now in {aside}."
+            )
         best = self._checkpoints.path("best")
         if self._validation and best.exists():
             # Darknet forgets the best score on resuming, and overwrites _best with a worse one.
-            predictor = Predictor.load(self._job.plan, best, self._compute)
+            predictor = Predictor.load(self._job.plan, best, self._scoring_compute)
             self._best = evaluate(predictor, self._validation, self._job.criteria).mean_ap
             self._listener.on_note(
                 f"{best} scores {self._best:.2%}; only a better one replaces it."
             )
 
     def _measure_map(self, number: int, validation: ValidationSet) -> None:
-        predictor = Predictor(copy.deepcopy(self._network), self._compute)
+        predictor = Predictor(copy.deepcopy(self._network), self._scoring_compute)
         score = evaluate(predictor, validation, self._job.criteria)
         is_best = score.mean_ap >= self._best
         if is_best:

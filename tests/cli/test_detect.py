@@ -64,7 +64,7 @@ def test_names_stay_text_and_dont_show_hides_a_class(darknet, project):
 
 
 @pytest.mark.parametrize(
-    "target", ["start.weights", "net.cfg", "net.names", "train.txt", "image.png"]
+    "target", ["start.weights", "net.cfg", "net.names", "train.txt", "image.png", "image.txt"]
 )
 def test_out_never_overwrites_an_input(darknet, project, target):
     before = Path(target).read_bytes()

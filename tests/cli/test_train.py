@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from darknet_py.signals import handling
 from darknet_py.weights import read_seen
 from tests.support import DEVICES, PARITY, edit, floats
 
@@ -97,7 +98,7 @@ def test_backbones_and_other_class_counts_start_at_iteration_0(darknet, project)
 def test_a_new_run_moves_an_earlier_ones_checkpoints_aside(darknet, project):
     darknet(f"{TRAIN} start.weights")
     earlier = FINAL.read_bytes()
-    assert "Moved the checkpoints" in darknet(f"{TRAIN} {FINAL} -clear").out
+    assert "Earlier checkpoints" in darknet(f"{TRAIN} {FINAL} -clear").out
     assert [path.read_bytes() for path in Path("backup").glob("*/*.weights")] == [earlier]
 
 
@@ -126,6 +127,7 @@ def test_resuming_keeps_its_past_and_a_better_best(darknet, project):
         ("-set 0.batch_normalize=2", "CmBN"),
         ("-set yolo.random=1 -set net.resize_step=8", "resize_step=16"),
         ("-set yolo.mask=4,5,6", "mask names anchor 6"),
+        ("-set 6.stopbackward=1", "freezes layer 0, which has no weights"),
         ("-gpus 0,1", "several GPUs"),
     ],
 )
@@ -134,6 +136,22 @@ def test_a_doomed_run_stops_before_it_writes_anything(darknet, project, words, m
     assert result.status == 1
     assert re.match(f"error: .*{message}", result.err)
     assert not Path("backup").exists()
+
+
+@pytest.mark.parametrize("folder", ["Q:\\Users\\me\\backup", "/content/unmounted/yolo/backup"])
+def test_a_backup_folder_from_another_machine_is_not_made(darknet, project, folder):
+    edit("net.data", "=backup", f"={folder}")
+    assert "seems to be on another machine" in darknet(TRAIN).err
+
+
+def test_continuing_with_a_larger_batch_overwrites_nothing(darknet, project):
+    edit("net.data", "backup=", "saveweights=4\nbackup=")
+    darknet(f"{TRAIN} start.weights")
+    earlier = {path.read_bytes() for path in Path("backup").iterdir()}
+    assert darknet(f"{TRAIN} {FINAL} -set net.batch=8").status == 0
+    assert earlier < {path.read_bytes() for path in Path("backup").rglob("*.weights")}
+    aside = {path.name for path in Path("backup").glob("*/*")}
+    assert aside == {"net_8.weights", "net_12.weights", "net_final.weights"}
 
 
 def test_a_backup_folder_that_cannot_be_made(darknet, project):
@@ -165,11 +183,13 @@ def test_without_coco_it_says_how_to_get_it(darknet):
 
 def start_training(flags, **streams):
     command = [sys.executable, "-m", "darknet_py", *f"{TRAIN} start.weights {flags}".split()]
-    return subprocess.Popen(command, start_new_session=True, text=True, **streams)
+    # The tests themselves may be running under nohup.
+    with handling([signal.SIGHUP], signal.SIG_DFL):
+        return subprocess.Popen(command, start_new_session=True, text=True, **streams)
 
 
 @posix_only
-@pytest.mark.parametrize("how", ["SIGINT", "SIGTERM", "closed pipe"])
+@pytest.mark.parametrize("how", ["SIGINT", "SIGTERM", "SIGHUP", "closed pipe"])
 def test_a_stopped_run_saves_and_says_how_to_resume(darknet, project, how):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with start_training("-clear -set net.max_batches=99999", **pipes) as process:
@@ -184,7 +204,7 @@ def test_a_stopped_run_saves_and_says_how_to_resume(darknet, project, how):
         os.killpg(process.pid, 0)
 
     done = read_seen(Path("backup/net_last.weights")) // 4
-    words = shlex.split(message.removeprefix("To resume: darknet-py"))
+    words = shlex.split(message.partition("To resume: darknet-py")[2])
     resumed = darknet("", *words, "-set", f"net.max_batches={done + 1}")
     assert logged(resumed.out)[:, 0].tolist() == [done + 1]
 

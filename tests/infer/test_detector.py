@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from darknet_py import DarknetError, DarknetWarning, Detector
+from darknet_py import DarknetError, DarknetWarning, Detector, Network
 from tests.support import DEVICES
 
 
@@ -62,6 +62,23 @@ def test_devices_and_precisions_agree(detector, device, precision, tolerance):
     other = Detector("net.cfg", "start.weights", device=device, precision=precision)
     best, expected = (d("image.png", conf=0.1).confidence[:5] for d in (other, detector))
     assert best == pytest.approx(expected, abs=tolerance)
+
+
+def test_a_network_that_overflows_fp16_is_run_in_fp32(project):
+    network = Network.from_cfg("net.cfg", "start.weights")
+    network.layers[0].norm.weight.data *= 1e7
+    network.layers[1].conv.weight.data /= 1e7
+    network.save_weights("large.weights")
+    half, full = (
+        Detector("net.cfg", "large.weights", device="cpu", precision=precision)("image.png")
+        for precision in ("fp16", "fp32")
+    )
+    assert len(full)
+    assert np.array_equal(half.xyxy, full.xyxy)
+
+
+def test_names_may_be_a_mapping_from_class_numbers(project):
+    assert Detector("net.cfg", "start.weights", {1: "b", 0: "a", 2: "c"}).names == list("abc")
 
 
 def test_official_weights_find_what_darknet_found(testdata, tiny_weights):
