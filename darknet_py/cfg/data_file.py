@@ -52,7 +52,7 @@ class DataFile:
             return Path("backup")
         path = locate(entry.value, self.path.parent)
         # Making /content/drive/x on a machine where it is not mounted would hide the weights.
-        is_rooted = path.is_absolute() or PureWindowsPath(path).is_absolute()
+        is_rooted = path.is_absolute() or PureWindowsPath(str(path)).is_absolute()
         if is_rooted and not Path(*path.parent.parts[:3]).exists():
             cause = f"backup={entry.value} seems to be on another machine; make it or change it"
             raise DarknetError(cause, entry.place)
