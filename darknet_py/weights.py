@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet_py.cfg.layer import Layer
+from darknet_py.cfg.layer import ArrayShapes, Layer, value_count
 from darknet_py.cfg.layers import BATCH_NORM_ARRAYS, Convolutional
 from darknet_py.cfg.plan import Plan
 from darknet_py.errors import DarknetError
@@ -81,7 +81,7 @@ def read_weights(path: StrPath, plan: Plan) -> Weights:
     layers: dict[int, LayerArrays] = {}
     position = 0
     for layer in plan.layers:
-        count = _count(layout[layer.index])
+        count = value_count(layout[layer.index])
         if trained_classes and layer.index in skipped:
             position += count + skipped[layer.index] * (trained_classes - plan.classes)
         elif count and position < len(values):
@@ -134,10 +134,7 @@ def _read_header(start: bytes, path: Path) -> tuple[int, int]:
     return seen, _HEADER.size
 
 
-_Arrays = dict[str, tuple[int, ...]]
-
-
-def _stored_arrays(layer: Layer) -> _Arrays:
+def _stored_arrays(layer: Layer) -> ArrayShapes:
     # Darknet does not advance in the file past what these keys skip.
     if layer.dontload:
         return {}
@@ -145,25 +142,23 @@ def _stored_arrays(layer: Layer) -> _Arrays:
     return {name: shape for name, shape in layer.arrays.items() if name not in skipped}
 
 
-def _count(arrays: _Arrays) -> int:
-    return sum(prod(shape) for shape in arrays.values())
-
-
-def _byte_ends(layout: dict[int, _Arrays]) -> list[int]:
-    return list(accumulate(4 * _count(arrays) for arrays in layout.values()))
+def _byte_ends(layout: dict[int, ArrayShapes]) -> list[int]:
+    return list(accumulate(4 * value_count(arrays) for arrays in layout.values()))
 
 
 def _output_convolutions(plan: Plan) -> dict[int, int]:
     """The convolution before each head, and how many of its numbers each class accounts for."""
     feeders = [(plan.layers[head.index - 1], len(head.mask)) for head in plan.heads]
     return {
-        layer.index: _count(_stored_arrays(layer)) // layer.filters * anchors
+        layer.index: value_count(_stored_arrays(layer)) // layer.filters * anchors
         for layer, anchors in feeders
         if isinstance(layer, Convolutional)
     }
 
 
-def _other_class_count(plan: Plan, layout: dict[int, _Arrays], size: int, seen: int) -> int | None:
+def _other_class_count(
+    plan: Plan, layout: dict[int, ArrayShapes], size: int, seen: int
+) -> int | None:
     ends = _byte_ends(layout)
     bytes_per_class = 4 * sum(_output_convolutions(plan).values())
     # Should a size fit both readings, backbone files are the ones that have seen no images.
@@ -174,7 +169,9 @@ def _other_class_count(plan: Plan, layout: dict[int, _Arrays], size: int, seen: 
     return classes if not remainder and classes > 0 else None
 
 
-def _require_layer_boundary(plan: Plan, layout: dict[int, _Arrays], size: int, path: Path) -> None:
+def _require_layer_boundary(
+    plan: Plan, layout: dict[int, ArrayShapes], size: int, path: Path
+) -> None:
     ends = _byte_ends(layout)
     if size > ends[-1]:
         stored = [layer for layer in plan.layers if layer.arrays]

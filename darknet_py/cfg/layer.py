@@ -10,6 +10,13 @@ from darknet_py.cfg.keys import Options, key
 IMAGE = -1  # the source of layer 0
 
 
+ArrayShapes = dict[str, tuple[int, ...]]
+
+
+def value_count(arrays: ArrayShapes) -> int:
+    return sum(prod(shape) for shape in arrays.values())
+
+
 class Shape(NamedTuple):
     channels: int
     height: int
@@ -40,13 +47,9 @@ class Layer(Options):
         return (self.index - 1,)
 
     @property
-    def arrays(self) -> dict[str, tuple[int, ...]]:
+    def arrays(self) -> ArrayShapes:
         """The name and shape of each array in a `.weights` file, in file order."""
         return {}
-
-    @property
-    def stored_count(self) -> int:
-        return sum(prod(shape) for shape in self.arrays.values())
 
     def output_shape(self, inputs: Sequence[Shape]) -> Shape:
         """The shape made from those of `sources`."""

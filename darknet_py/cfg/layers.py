@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from darknet_py.cfg.keys import REQUIRED, Activation, LayerIndex, key
-from darknet_py.cfg.layer import Layer, Shape
+from darknet_py.cfg.layer import ArrayShapes, Layer, Shape
 from darknet_py.errors import DarknetError
 
 BATCH_NORM_ARRAYS = ("scale", "mean", "variance")
@@ -71,7 +71,7 @@ class Convolutional(Strided):
         return self.filters, self.previous_channels // self.groups, self.size, self.size
 
     @property
-    def arrays(self) -> dict[str, tuple[int, ...]]:
+    def arrays(self) -> ArrayShapes:
         if self.share_index is not None:
             return {}
         vectors = ("bias", *BATCH_NORM_ARRAYS) if self.has_batch_norm else ("bias",)
@@ -187,7 +187,7 @@ class Shortcut(Layer):
         return (self.index - 1, *self.from_)
 
     @property
-    def arrays(self) -> dict[str, tuple[int, ...]]:
+    def arrays(self) -> ArrayShapes:
         if self.weights_type == "none":
             return {}
         per_term = self.previous_channels if self.weights_type == "per_channel" else 1

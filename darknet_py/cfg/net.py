@@ -71,3 +71,7 @@ class Net(Options):
     def images_per_iteration(self) -> int:
         """Not always `batch`: Darknet drops what does not divide into the subdivisions."""
         return self.mini_batch * self.subdivisions
+
+    def iterations_done(self, seen: int) -> int:
+        """Weights count images, so another batch size resumes elsewhere, as in Darknet."""
+        return seen // self.images_per_iteration

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from darknet_py.cfg import layers
 from darknet_py.cfg.keys import read_options
-from darknet_py.cfg.layer import IMAGE, Layer, Shape
+from darknet_py.cfg.layer import IMAGE, Layer, Shape, value_count
 from darknet_py.cfg.net import Net
 from darknet_py.cfg.sections import Section, apply_override, parse_sections
 from darknet_py.cfg.sizes import require_size
@@ -97,7 +97,7 @@ def parse_plan(lines: Iterable[str], path: Path, overrides: Iterable[str] = ()) 
         layer = read_options(kind, section, index=index, previous_channels=channels)
         layer.check(built)
         built.append(layer)
-        if (parameters := parameters + layer.stored_count) > MAX_PARAMETERS:
+        if (parameters := parameters + value_count(layer.arrays)) > MAX_PARAMETERS:
             raise DarknetError(f"past the limit of {MAX_PARAMETERS:,} parameters", section.place)
         shapes[index] = layer.output_shape([shapes[source] for source in layer.sources])
     require_size(net, built)

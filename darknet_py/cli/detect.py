@@ -6,7 +6,7 @@ import sys
 import time
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +23,7 @@ from darknet_py.errors import DarknetError, warn
 from darknet_py.files import NOT_UTF8, locate, refuse_overwriting
 from darknet_py.infer.predictor import Predictor
 from darknet_py.media.draw import draw_detections
-from darknet_py.media.images import Pixels, read_image, write_jpeg
+from darknet_py.media.images import Pixels, image_size, read_image, write_jpeg
 from darknet_py.media.window import show
 from darknet_py.nn.compute import choose_compute
 
@@ -39,8 +39,10 @@ def run(arguments: Namespace) -> int:
     compute = choose_compute(arguments.device, arguments.precision, training=False)
     predictor = Predictor.load(plan, arguments.weights, compute, arguments.letter_box)
 
-    status = 0
-    with json_array(out) if out else nullcontext(lambda _: None) as append:
+    with (
+        _listing_unreadable() as unreadable,
+        json_array(out) if out else nullcontext(lambda _: None) as append,
+    ):
         for frame_id, entry in enumerate(_entries(arguments.image), 1):
             path = locate(entry)
             if out:
@@ -52,12 +54,22 @@ def run(arguments: Namespace) -> int:
                 if entry == arguments.image:
                     raise
                 complain("error", error)
-                log_faults(BAD_FILES, [path])
-                status = 1
+                unreadable.append(path)
             else:
                 found = _detect(predictor, image, entry, names, arguments)
             append(json_frame(frame_id, entry, found, names))
-    return status
+    return 1 if unreadable else 0
+
+
+@contextmanager
+def _listing_unreadable() -> Iterator[list[Path]]:
+    """Logs them once, however the batch ends: each addition to the log reads all of it."""
+    paths: list[Path] = []
+    try:
+        yield paths
+    finally:
+        if paths:
+            log_faults(BAD_FILES, paths)
 
 
 def _read_project(arguments: Namespace) -> tuple[list[str], list[Path], Plan]:
@@ -109,7 +121,7 @@ def _detect(
     scores = scores * np.array([not name.startswith("dont_show") for name in names])
     found = ScoredBoxes(boxes[scores.any(axis=1)], scores[scores.any(axis=1)])
 
-    size = image.shape[1], image.shape[0]
+    size = image_size(image)
     for head in predictor.plan.heads:
         say(f" Detection layer: {head.index} - type = {_DARKNET_YOLO_TYPE} ")
     say(f"{entry}: Predicted in {milliseconds:f} milli-seconds.")

@@ -10,7 +10,7 @@ from rich.table import Column
 
 from darknet_py.cli.formats import iteration_line, map_report
 from darknet_py.cli.terminal import SIGPIPE, discard_output, say
-from darknet_py.media.resize import Size
+from darknet_py.media.images import Size
 from darknet_py.train.events import Evaluation, Iteration, Listener
 
 _DisplayT = TypeVar("_DisplayT", bound="Display")

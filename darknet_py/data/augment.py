@@ -11,8 +11,7 @@ from darknet_py.boxes import Floats, from_corners, to_corners
 from darknet_py.cfg.net import Net
 from darknet_py.cfg.yolo import Yolo
 from darknet_py.data.labels import CLASS
-from darknet_py.media.images import Pixels, as_pixels
-from darknet_py.media.resize import Size
+from darknet_py.media.images import Pixels, Size, as_pixels, image_size
 
 
 class Sample(NamedTuple):
@@ -57,7 +56,7 @@ class Augmenter:
         return self.net.flip and self.rng.random() < 0.5
 
     def draw_window(self, image: Pixels) -> Window:
-        sides = np.array([image.shape[1], image.shape[0]])
+        sides = np.array(image_size(image))
         # Rows are (left, top) and (right, bottom). Darknet truncates after every step.
         margins = np.trunc(np.trunc(sides * self.head.jitter) * self.rng.uniform(-1, 1, (2, 2)))
 
@@ -101,7 +100,7 @@ class Augmenter:
         outside = (corners[:, 2:] < 0).any(axis=1) | (corners[:, :2] > 1).any(axis=1)
         unset = (truths[:, :2] == 0).all(axis=1)
 
-        sides = np.array(source.image.shape[1::-1] * 2)
+        sides = np.array(image_size(source.image) * 2)
         corners = (corners * sides - window[:2] * 2) / (window.size_in(source.image) * 2)
         if flip:
             corners[:, [0, 2]] = 1 - corners[:, [2, 0]]

@@ -13,8 +13,7 @@ from darknet_py.data.dataset import Dataset
 from darknet_py.data.mosaic import mosaic
 from darknet_py.data.randomness import Stream, generator
 from darknet_py.errors import DarknetError
-from darknet_py.media.images import Pixels, read_image
-from darknet_py.media.resize import Size
+from darknet_py.media.images import Pixels, Size, read_image
 
 _REDRAWS = 100
 

@@ -12,7 +12,7 @@ from darknet_py.detections import Detections
 from darknet_py.errors import DarknetError, excerpt, warn
 from darknet_py.files import StrPath
 from darknet_py.infer.predictor import NMS_THRESH, Predictor
-from darknet_py.media.images import ImageSource, load_image
+from darknet_py.media.images import ImageSource, image_size, load_image
 from darknet_py.nn.compute import choose_compute
 
 Names = StrPath | Sequence[str] | Mapping[int, str]
@@ -72,9 +72,7 @@ class Detector:
         for start in range(0, len(source), step):
             images = [load_image(item, channels) for item in source[start : start + step]]
             for image, found in zip(images, self._predictor(images, conf, nms), strict=True):
-                results.append(
-                    Detections.from_scored(found, image.shape[1], len(image), self.names)
-                )
+                results.append(Detections.from_scored(found, *image_size(image), self.names))
         return results
 
 

@@ -10,7 +10,7 @@ from darknet_py.cfg.plan import Plan
 from darknet_py.cfg.yolo import FIRST_CLASS, OBJECTNESS
 from darknet_py.detections import ScoredBoxes
 from darknet_py.files import StrPath
-from darknet_py.media.images import Pixels
+from darknet_py.media.images import Pixels, image_size
 from darknet_py.media.resize import network_input, undo_letterbox
 from darknet_py.nms import suppress
 from darknet_py.nn.compute import Compute
@@ -55,7 +55,7 @@ class Predictor:
         candidates = self._candidates(torch.from_numpy(inputs).permute(0, 3, 1, 2), thresh)
         for image, (boxes, scores) in zip(images, candidates, strict=True):
             if self.letter_box:
-                boxes = undo_letterbox(boxes, (image.shape[1], image.shape[0]), size)
+                boxes = undo_letterbox(boxes, image_size(image), size)
             found = ScoredBoxes(boxes, scores)
             results.append(suppress(found, nms_thresh, last_head.nms_kind, last_head.beta_nms))
         return results

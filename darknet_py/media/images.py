@@ -12,6 +12,7 @@ from darknet_py.errors import DarknetError
 from darknet_py.files import StrPath, explained, replacing
 
 Pixels = NDArray[np.uint8]
+Size = tuple[int, int]  # width, height
 ImageSource = StrPath | Pixels | Image.Image
 
 IMAGE_SUFFIXES = frozenset(
@@ -58,6 +59,10 @@ def load_image(source: ImageSource, channels: int = 3) -> Pixels:
     return as_pixels(
         cv2.cvtColor(source, cv2.COLOR_BGR2RGB if channels == 3 else cv2.COLOR_BGR2GRAY)
     )
+
+
+def image_size(image: Pixels) -> Size:
+    return image.shape[1], image.shape[0]
 
 
 def as_pixels(image: NDArray[np.generic]) -> Pixels:

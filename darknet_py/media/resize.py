@@ -4,25 +4,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet_py.boxes import Floats
-from darknet_py.media.images import Pixels
-
-Size = tuple[int, int]  # width, height
+from darknet_py.media.images import Pixels, Size, image_size
 
 
 def network_input(image: Pixels, size: Size, letter_box: bool) -> Floats:
     """The (height, width, channels) input in 0..1: stretched, or centred on grey."""
     if not letter_box:
         return stretch(image, size)
-    width, height = _letterboxed_size((image.shape[1], image.shape[0]), size)
+    width, height = _letterboxed_size(image_size(image), size)
     left, top = (size[0] - width) // 2, (size[1] - height) // 2
     canvas = np.full((size[1], size[0], image.shape[2]), 0.5, np.float32)
     canvas[top : top + height, left : left + width] = stretch(image, (width, height))
     return canvas
 
 
-def undo_letterbox(boxes: Floats, image_size: Size, size: Size) -> Floats:
+def undo_letterbox(boxes: Floats, source_size: Size, size: Size) -> Floats:
     """(N, 4) boxes relative to the letterboxed input, made relative to the image."""
-    share = np.array(_letterboxed_size(image_size, size), np.float32) / np.array(size, np.float32)
+    share = np.array(_letterboxed_size(source_size, size), np.float32) / np.array(size, np.float32)
     # Darknet does not round this margin as it does when pasting, so an odd one is half a pixel off.
     margin = (1 - share) / 2
     return np.hstack([(boxes[:, :2] - margin) / share, boxes[:, 2:] / share])
@@ -55,8 +53,8 @@ def _blend(first: Pixels | Floats, second: Pixels | Floats, share: Floats) -> Fl
     return blended
 
 
-def _letterboxed_size(image_size: Size, size: Size) -> Size:
-    (image_width, image_height), (width, height) = image_size, size
+def _letterboxed_size(source_size: Size, size: Size) -> Size:
+    (image_width, image_height), (width, height) = source_size, size
     if width * image_height < height * image_width:
         return width, max(1, image_height * width // image_width)
     return max(1, image_width * height // image_height), height

@@ -48,8 +48,9 @@ def lay_out_split(folder: Path, split: str) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, metavar="FOLDER")
+    root = parser.parse_args().folder
     try:
         for name in _SPLITS:
-            lay_out_split(parser.parse_args().folder, name)
+            lay_out_split(root, name)
     except DarknetError as problem:
         sys.exit(f"error: {problem}")

@@ -17,8 +17,7 @@ class Checkpoints:
     def __init__(self, data: DataFile, plan: Plan) -> None:
         self._folder = data.backup
         self._name = plan.name
-        self._images_per_iteration = plan.net.images_per_iteration
-        self._final_iteration = plan.net.max_batches
+        self._net = plan.net
         self._numbered_every = data.count(
             "saveweights", 1000 if plan.net.max_batches < 10000 else 10000
         )
@@ -31,7 +30,7 @@ class Checkpoints:
         return self._folder / f"{self._name}_{tag}.weights"
 
     def due(self, iteration: int) -> list[Path]:
-        paths = [self.path("final")] if iteration == self._final_iteration else []
+        paths = [self.path("final")] if iteration == self._net.max_batches else []
         if iteration % self._numbered_every == 0:
             paths.append(self.path(iteration))
         # Darknet keeps no _last where the numbered files come at least as often.
@@ -62,7 +61,7 @@ class Checkpoints:
 
     def _is_at_risk(self, tag: str, seen: int) -> bool:
         if tag.isdecimal():
-            return int(tag) > seen // self._images_per_iteration
+            return int(tag) > self._net.iterations_done(seen)
         if tag == "last":
             try:
                 return read_seen(self.path(tag)) > seen

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from darknet_py.media.resize import Size
+from darknet_py.media.images import Size
 from darknet_py.metrics.mean_ap import Score
 
 

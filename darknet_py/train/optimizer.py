@@ -56,13 +56,13 @@ class Optimizer:
             init_scale=2**10,
             enabled=compute.dtype == torch.float16 and bool(tensors),
         )
+        # The scaler cannot step before its first use, and stopbackward may cut off every head.
+        self._scaler.scale(self._gradients.new_ones(()))
 
     def backward(self, outputs: list[Tensor], gradients: list[Tensor]) -> None:
         """Add one mini-batch's gradients to those of the iteration."""
-        # Scaled even when empty: the scaler must have been used before it can step.
-        scale = self._scaler.scale(self._gradients.new_ones(()))
         if outputs:
-            torch.autograd.backward(outputs, [gradient * scale for gradient in gradients])
+            torch.autograd.backward(outputs, list(self._scaler.scale(gradients)))
 
     @torch.no_grad()
     def step(self, iteration: int, rate: float) -> None:

@@ -57,7 +57,7 @@ class Run:
 
         interval = map_interval(plan, len(self._dataset), job.map_epochs)
         self._schedule = Schedule(plan, job.seed, interval if job.measure_map else None)
-        done = self._network.seen // plan.net.images_per_iteration
+        done = plan.net.iterations_done(self._network.seen)
         self._iterations = range(done + 1, plan.net.max_batches + 1)
         self._chart = Chart(plan, self._iterations.start)
         self._previous: Iteration | None = None
@@ -73,14 +73,14 @@ class Run:
             f"Training {job.plan.name} on {len(self._dataset)} images, on {self._compute}, "
             f"with seed {job.seed}."
         )
+        seen_at_start = self._network.seen
         make = BatchMaker(self._dataset, job.plan, job.seed)
         with loading(make, self._schedule, self._iterations, workers, self._compute) as batches:
             for number in self._iterations:
-                seen_before = self._network.seen
                 self._iterate(number, batches)
                 if number == self._iterations.start:
                     # Only now: a run that fails at once, as for lack of memory, moves nothing.
-                    self._claim_backup_folder(seen_before)
+                    self._claim_backup_folder(seen_at_start)
                 for path in self._checkpoints.due(number):
                     self._network.save_weights(path)
                 is_last = number == self._iterations[-1]

@@ -8,7 +8,7 @@ import numpy as np
 from darknet_py.cfg.plan import Plan
 from darknet_py.data.augment import random_scale
 from darknet_py.data.randomness import Stream, generator
-from darknet_py.media.resize import Size
+from darknet_py.media.images import Size
 
 _ITERATIONS_PER_SHAPE = 10
 _LARGEST_AT_THE_END = 100

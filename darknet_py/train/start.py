@@ -29,8 +29,7 @@ def starting_network(job: Job, listener: Listener) -> Network:
     network.load_weights(weights)
     if job.clear or weights.trained_classes:
         network.seen = 0
-    # The file counts images, so another batch size resumes at another iteration, as in Darknet.
-    done = network.seen // plan.net.images_per_iteration
+    done = plan.net.iterations_done(network.seen)
     if done >= plan.net.max_batches:
         raise DarknetError(
             f"is at iteration {done}, and {plan.net.place_of('max_batches')} has max_batches="
