@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet_py.boxes import Floats, to_corners
+from darknet_py.cfg.layers.heads import FIRST_CLASS, OBJECTNESS
 
 
 class ScoredBoxes(NamedTuple):
@@ -15,6 +16,12 @@ class ScoredBoxes(NamedTuple):
 
     boxes: Floats  # (N, 4) centre and size as fractions of the image, not clipped
     scores: Floats  # (N, classes), 0 where the box is not of that class
+
+    @classmethod
+    def from_rows(cls, rows: Floats, thresh: float) -> "ScoredBoxes":
+        """From decoded rows of box, objectness and class probabilities."""
+        scores = rows[:, OBJECTNESS, None] * rows[:, FIRST_CLASS:]
+        return cls(rows[:, :OBJECTNESS], scores * (scores > thresh))
 
 
 @dataclass(frozen=True, eq=False)

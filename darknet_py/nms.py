@@ -4,16 +4,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet_py.boxes import Floats, centre_distance, pairwise_iou
-from darknet_py.cfg.yolo import NmsKind
 from darknet_py.detections import ScoredBoxes
 
 _BLOCK = 128  # boxes settled at a time, which bounds memory on crowded images
 
 
-def suppress(found: ScoredBoxes, threshold: float, kind: NmsKind, beta: float) -> ScoredBoxes:
-    """Zero each score whose box overlaps a better one of its class by more than `threshold`."""
-    # Despite its name greedynms is DIoU-NMS, with a fixed exponent.
-    exponent = {"greedynms": 0.6, "diounms": beta}.get(kind)
+def suppress(found: ScoredBoxes, threshold: float, exponent: float | None = None) -> ScoredBoxes:
+    """Zero each score whose box overlaps a better one of its class by more than `threshold`.
+
+    With an `exponent` the overlap is DIoU's, whose distance term is raised to it.
+    """
     scores = np.zeros_like(found.scores)
     for class_id in np.flatnonzero(found.scores.any(axis=0)):
         column = found.scores[:, class_id]

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet_py.cfg.layer import ArrayShapes, Layer, value_count
-from darknet_py.cfg.layers import BATCH_NORM_ARRAYS, Convolutional
+from darknet_py.cfg.layers.weighted import BATCH_NORM_ARRAYS, Connected, Convolutional
 from darknet_py.cfg.plan import Plan
 from darknet_py.errors import DarknetError
 from darknet_py.files import StrPath, explained, replacing
@@ -68,7 +68,7 @@ def read_weights(path: StrPath, plan: Plan) -> Weights:
     """
     path = Path(path)
     with explained("read it", path), path.open("rb") as file:
-        seen, header_size = _read_header(file.read(64), path)
+        seen, header_size, by_inputs = _read_header(file.read(64), path)
         layout = {layer.index: _stored_arrays(layer) for layer in plan.layers}
         size = path.stat().st_size - header_size
         trained_classes = _other_class_count(plan, layout, size, seen)
@@ -85,7 +85,9 @@ def read_weights(path: StrPath, plan: Plan) -> Weights:
         if trained_classes and layer.index in skipped:
             position += count + skipped[layer.index] * (trained_classes - plan.classes)
         elif count and position < len(values):
-            layers[layer.index] = _split(values[position : position + count], layer, path)
+            transposed = _is_flipped(layer) or (by_inputs and isinstance(layer, Connected))
+            own = values[position : position + count]
+            layers[layer.index] = _split(own, layer, transposed, path)
             position += count
     missing = tuple(x for x in plan.layers if len(layers.get(x.index, ())) < len(x.arrays))
     return Weights(path, seen, layers, missing, trained_classes)
@@ -104,7 +106,7 @@ def write_weights(path: StrPath, layers: Iterable[tuple[Layer, LayerArrays]], se
                 array = arrays[name]
                 if not np.isfinite(array).all():
                     raise DarknetError(f"not saved: layer {layer.index} holds NaN", path)
-                if _is_transposed(layer, name):
+                if name == "kernel" and _is_flipped(layer):
                     array = array.reshape(len(array), -1).T
                 file.write(array.astype("<f4", copy=False).tobytes())
 
@@ -119,8 +121,8 @@ def write_backbone(weights: Weights, plan: Plan, layer_count: int, path: StrPath
     write_weights(path, [(layer, weights.layers[layer.index]) for layer in kept], seen=0)
 
 
-def _read_header(start: bytes, path: Path) -> tuple[int, int]:
-    """The images seen and the header's length."""
+def _read_header(start: bytes, path: Path) -> tuple[int, int, bool]:
+    """The images seen, the header's length, and whether connected kernels are [input][output]."""
     for signature, kind in _IMPOSTORS.items():
         if start.lstrip().startswith(signature):
             raise DarknetError(f"this is {kind}", path)
@@ -130,8 +132,8 @@ def _read_header(start: bytes, path: Path) -> tuple[int, int]:
     if not (0 <= major < 10_000 and 0 <= minor < 10_000):
         raise DarknetError("this is not a Darknet weights file; check the argument order", path)
     if major * 10 + minor < 2:
-        return _OLD_HEADER.unpack_from(start)[3], _OLD_HEADER.size
-    return seen, _HEADER.size
+        return _OLD_HEADER.unpack_from(start)[3], _OLD_HEADER.size, False
+    return seen, _HEADER.size, max(major, minor) > 1000
 
 
 def _stored_arrays(layer: Layer) -> ArrayShapes:
@@ -148,7 +150,7 @@ def _byte_ends(layout: dict[int, ArrayShapes]) -> list[int]:
 
 def _output_convolutions(plan: Plan) -> dict[int, int]:
     """The convolution before each head, and how many of its numbers each class accounts for."""
-    feeders = [(plan.layers[head.index - 1], len(head.mask)) for head in plan.heads]
+    feeders = [(plan.layers[head.index - 1], len(head.own_anchors)) for head in plan.heads]
     return {
         layer.index: value_count(_stored_arrays(layer)) // layer.filters * anchors
         for layer, anchors in feeders
@@ -188,11 +190,11 @@ def _require_layer_boundary(
         )
 
 
-def _is_transposed(layer: Layer, name: str) -> bool:
-    return name == "kernel" and isinstance(layer, Convolutional) and layer.flipped
+def _is_flipped(layer: Layer) -> bool:
+    return isinstance(layer, Convolutional) and layer.flipped
 
 
-def _split(values: NDArray[np.float32], layer: Layer, path: Path) -> LayerArrays:
+def _split(values: NDArray[np.float32], layer: Layer, transposed: bool, path: Path) -> LayerArrays:
     if not np.isfinite(values).all():
         cause = (
             f"layer {layer.index} holds NaN: its training diverged, so use an earlier checkpoint"
@@ -201,7 +203,7 @@ def _split(values: NDArray[np.float32], layer: Layer, path: Path) -> LayerArrays
     arrays = {}
     for name, shape in _stored_arrays(layer).items():
         array, values = np.split(values, [prod(shape)])
-        if _is_transposed(layer, name):
+        if name == "kernel" and transposed:
             array = array.reshape(-1, shape[0]).T
         arrays[name] = array.reshape(shape)
     if "variance" in arrays and arrays["variance"].min() < 0:

@@ -35,15 +35,15 @@ def test_iou_is_symmetric_bounded_and_the_same_in_torch(seed):
 @given(
     st.integers(0, 2**31),
     st.integers(0, 400),
-    st.sampled_from([("default", None), ("cornersnms", None), ("greedynms", 0.6), ("diounms", 1)]),
+    st.sampled_from([None, 0.6, 1]),
 )
-def test_nms_keeps_exactly_the_boxes_that_no_better_kept_one_overlaps(seed, count, kind):
+def test_nms_keeps_exactly_the_boxes_that_no_better_kept_one_overlaps(seed, count, exponent):
     boxes = random_boxes(seed, count)
     scores = np.random.default_rng(seed).permutation(count).astype("f4")[:, None] + 1
-    kept = suppress(ScoredBoxes(boxes, scores), 0.45, kind[0], beta=1)
+    kept = suppress(ScoredBoxes(boxes, scores), 0.45, exponent)
     measure = pairwise_iou(boxes, kept.boxes)
-    if kind[1]:
+    if exponent:
         rows, columns = np.indices(measure.shape).reshape(2, -1)
-        measure[rows, columns] -= centre_distance(boxes[rows], kept.boxes[columns]) ** kind[1]
+        measure[rows, columns] -= centre_distance(boxes[rows], kept.boxes[columns]) ** exponent
     beaten = ((measure > 0.45) & (scores < kept.scores.T)).any(axis=1)
     assert np.array_equal(np.isin(scores[:, 0], kept.scores), ~beaten)

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
+from darknet_py.cfg.layers import Head
 from darknet_py.cfg.plan import Plan
 from darknet_py.cfg.sections import Entry, add_entry
-from darknet_py.cfg.yolo import Yolo
 from darknet_py.errors import DarknetError, Place, excerpt, suggestion, warn
 from darknet_py.files import StrPath, locate, or_bundled, read_lines
 
@@ -120,7 +120,7 @@ def class_numbers(plan: Plan) -> list[str]:
     return [str(number) for number in range(plan.classes)]
 
 
-def read_class_map(head: Yolo) -> list[int]:
+def read_class_map(head: Head) -> list[int]:
     """The class that a head trains for each class of the labels."""
     if not head.map:
         return list(range(head.classes))

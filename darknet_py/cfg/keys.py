@@ -52,8 +52,9 @@ class Options:
     def refuse_keys(self, names: tuple[str, ...], problem: str) -> None:
         for name in names:
             entry = self.section.entries.get(name)
-            if entry and _number(name, entry.value, entry.place, float):
-                raise DarknetError(f"{name}={entry.value} {problem}", entry.place)
+            if entry and not (_NUMBER.fullmatch(entry.value) and float(entry.value) == 0):
+                cause = f"[{self.section.name}] with {name}={entry.value} {problem}"
+                raise DarknetError(cause, entry.place)
 
 
 OptionsT = TypeVar("OptionsT", bound=Options)

@@ -29,7 +29,7 @@ class Shape(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Layer(Options):
     index: int
-    previous_channels: int
+    previous: Shape  # the output of the layer before, at the cfg's own size
 
     stopbackward: int = key(0, "no gradient here or earlier: 1 always, N for N iterations", 0)
     onlyforward: bool = key(False, "pass no gradient through this layer")
@@ -50,6 +50,11 @@ class Layer(Options):
     def arrays(self) -> ArrayShapes:
         """The name and shape of each array in a `.weights` file, in file order."""
         return {}
+
+    @property
+    def flops(self) -> int:
+        """Operations per image at the cfg's own size. Darknet counts only a few kinds of layer."""
+        return 0
 
     def output_shape(self, inputs: Sequence[Shape]) -> Shape:
         """The shape made from those of `sources`."""

@@ -13,8 +13,7 @@ Policy = Literal["constant", "steps", "step", "exp", "poly", "sigmoid", "random"
 @dataclass(frozen=True, kw_only=True)
 class Net(Options):
     inert_keys = (
-        # Darknet's detectors read these and do nothing with them.
-        "angle", "aspect", "cutmix", "min_crop", "max_crop", "label_smooth_eps", "inputs",
+        "inputs",  # of networks that take no images
         # Memory, speed and display settings of Darknet's own engine.
         "loss_scale", "workspace_size_limit_mb", "use_cuda_graph", "optimized_memory",
         "show_receptive_field", "attention",
@@ -23,9 +22,9 @@ class Net(Options):
         "contrastive_jit_flip", "contrastive_color", "unsupervised",
     )  # fmt: skip
     untrainable_keys = (
-        "adam", "ema_alpha", "dynamic_minibatch", "adversarial_lr", "mixup", "blur",
-        "gaussian_noise", "track", "contrastive", "try_fix_nan", "weights_reject_freq",
-        "equidistant_point", "badlabels_rejection_percentage", "num_sigmas_reject_badlabels",
+        "adam", "dynamic_minibatch", "adversarial_lr", "gaussian_noise", "track", "contrastive",
+        "try_fix_nan", "weights_reject_freq", "equidistant_point",
+        "badlabels_rejection_percentage", "num_sigmas_reject_badlabels",
     )  # fmt: skip
 
     width: int = key(REQUIRED, "input width in pixels", 1, MAX_SIDE)
@@ -39,6 +38,7 @@ class Net(Options):
     learning_rate: float = key(0.001, "the rate before the policy scales it", 0)
     momentum: float = key(0.9, "SGD momentum", 0, 1)
     decay: float = key(0.0001, "weight decay of convolution kernels", 0)
+    ema_alpha: float = key(0.0, "keep a moving average of the weights with this inertia", 0, 1)
 
     policy: Policy = key("constant", "how the rate changes")
     burn_in: int = key(0, "iterations over which the rate rises", 0)
@@ -60,6 +60,17 @@ class Net(Options):
     mosaic: bool = key(False, "make half of the samples from four images")
     mosaic_bound: bool = key(False, "clip a Mosaic's boxes to their tiles")
     resize_step: int = key(32, "random shapes are multiples of this", 1)
+
+    angle: float = key(0.0, "classifiers: largest rotation in degrees")
+    aspect: float = key(1.0, "classifiers: largest factor on the aspect ratio", 0)
+    min_crop: int = key(
+        lambda keys: keys["width"], "classifiers: least short side before cropping", 1
+    )
+    max_crop: int = key(lambda keys: 2 * keys["width"], "classifiers: the greatest", 1)
+    label_smooth_eps: float = key(0.0, "classifiers: the target's share for other classes", 0, 1)
+    mixup: int = key(0, "classifiers: 1 blends pairs; 2 is cutmix, 3 mosaic, 4 both", 0, 4)
+    cutmix: bool = key(False, "classifiers: paste a part of another image into half of the samples")
+    blur: int = key(0, "classifiers: blur a quarter of the samples with this kernel; 1 is 15", 0)
 
     max_chart_loss: float = key(20.0, "top of the chart's loss axis", 0)
 

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from math import prod
 from pathlib import Path
 
 from darknet_py.cfg import layers
 from darknet_py.cfg.keys import read_options
 from darknet_py.cfg.layer import IMAGE, Layer, Shape, value_count
+from darknet_py.cfg.layers import Head
 from darknet_py.cfg.net import Net
 from darknet_py.cfg.sections import Section, apply_override, parse_sections
 from darknet_py.cfg.sizes import require_size
-from darknet_py.cfg.yolo import Yolo
 from darknet_py.errors import DarknetError, excerpt, suggestion
 from darknet_py.files import StrPath, explained, or_bundled, read_lines
 
@@ -20,22 +21,36 @@ MAX_PARAMETERS = 2 * 10**9
 
 LAYER_KINDS: dict[str, type[Layer]] = {
     "convolutional": layers.Convolutional,
+    "connected": layers.Connected,
+    "local": layers.Local,
+    "batchnorm": layers.Batchnorm,
+    "implicit": layers.Implicit,
     "maxpool": layers.Maxpool,
+    "local_avgpool": layers.LocalAvgpool,
     "avgpool": layers.Avgpool,
     "upsample": layers.Upsample,
+    "reorg": layers.Reorg,
+    "reorg3d": layers.Reorg3d,
+    "crop": layers.Crop,
     "route": layers.Route,
     "shortcut": layers.Shortcut,
     "sam": layers.Sam,
     "scale_channels": layers.ScaleChannels,
     "dropout": layers.Dropout,
     "activation": layers.Activate,
-    "yolo": Yolo,
+    "empty": layers.Empty,
+    "normalization": layers.Normalization,
+    "softmax": layers.Softmax,
+    "cost": layers.Cost,
+    "yolo": layers.Yolo,
+    "gaussian_yolo": layers.GaussianYolo,
+    "region": layers.Region,
 }
-_UNSUPPORTED_SECTIONS = (
-    "batchnorm", "connected", "contrastive", "conv_lstm", "cost", "crnn", "crop", "detection",
-    "empty", "gaussian_yolo", "gru", "history", "implicit", "local", "local_avgpool", "lstm",
-    "normalization", "region", "reorg", "reorg3d", "rnn", "softmax",
-)  # fmt: skip
+UNSUPPORTED_SECTIONS = {
+    **dict.fromkeys(("rnn", "gru", "lstm", "crnn", "conv_lstm", "history"), "recurrent layers are"),
+    "detection": "YOLOv1's head is",
+    "contrastive": "contrastive learning is",
+}
 
 
 @dataclass(frozen=True)
@@ -51,22 +66,38 @@ class Plan:
         return self.path.name.split(".")[0]
 
     @property
-    def heads(self) -> list[Yolo]:
-        return [layer for layer in self.layers if isinstance(layer, Yolo)]
+    def heads(self) -> list[Head]:
+        return [layer for layer in self.layers if isinstance(layer, Head)]
 
     @property
     def classes(self) -> int:
-        return self.heads[-1].classes
+        """Of a detector's heads, or the number of a classifier's outputs."""
+        return self.heads[-1].classes if self.heads else prod(self.shapes[-1])
+
+    @property
+    def raw_outputs(self) -> list[int]:
+        """The layers that feed the heads, or the last layer if there is no head."""
+        return [head.index - 1 for head in self.heads] or [len(self.layers) - 1]
 
     def require_detector(self) -> None:
         """Raise unless this network takes images and its heads can be decoded."""
         if not self.heads:
-            raise DarknetError("there is no [yolo] section, so this is not a detector", self.path)
+            cause = "there is no [yolo], [Gaussian_yolo] or [region], so this is not a detector"
+            raise DarknetError(f"{cause}; for a classifier use the classifier commands", self.path)
+        self._require_image_input()
+        for head in self.heads:
+            head.check_anchors()
+
+    def require_classifier(self) -> None:
+        if self.heads:
+            cause = "this is a detector's head; use the detector commands"
+            raise DarknetError(cause, self.heads[0].section.place)
+        self._require_image_input()
+
+    def _require_image_input(self) -> None:
         if self.net.channels not in (1, 3):
             cause = f"images have 1 or 3 channels, not {self.net.channels}"
             raise DarknetError(cause, self.net.place_of("channels"))
-        for head in self.heads:
-            head.check_anchors()
 
 
 def load_plan(path: StrPath, overrides: Iterable[str] = ()) -> Plan:
@@ -93,8 +124,7 @@ def parse_plan(lines: Iterable[str], path: Path, overrides: Iterable[str] = ()) 
     shapes = {IMAGE: Shape(net.channels, net.height, net.width)}
     parameters = 0
     for index, (kind, section) in enumerate(zip(kinds, sections[1:], strict=True)):
-        channels = shapes[index - 1].channels
-        layer = read_options(kind, section, index=index, previous_channels=channels)
+        layer = read_options(kind, section, index=index, previous=shapes[index - 1])
         layer.check(built)
         built.append(layer)
         if (parameters := parameters + value_count(layer.arrays)) > MAX_PARAMETERS:
@@ -110,7 +140,7 @@ def _kind(section: Section) -> type[Layer]:
         return LAYER_KINDS[name]
     if name == "net":
         raise DarknetError("a cfg has only one [net]", section.place)
-    if name in _UNSUPPORTED_SECTIONS:
-        raise DarknetError(f"[{name}] layers are not supported", section.place)
-    hint = suggestion(name, [*LAYER_KINDS, *_UNSUPPORTED_SECTIONS], "[{}]")
+    if name in UNSUPPORTED_SECTIONS:
+        raise DarknetError(f"[{name}]: {UNSUPPORTED_SECTIONS[name]} not supported", section.place)
+    hint = suggestion(name, [*LAYER_KINDS, *UNSUPPORTED_SECTIONS], "[{}]")
     raise DarknetError(f"unknown section {excerpt(f'[{name}]')}{hint}", section.place)

@@ -17,8 +17,12 @@ def misfit(net: Net, layers: Sequence[Layer], width: int, height: int) -> Darkne
         inputs = [shapes[source] for source in layer.sources]
         shapes[layer.index] = layer.output_shape(inputs)
         if not layer.accepts(inputs):
-            found = " with ".join(f"layer {i} ({shapes[i]})" for i in layer.sources)
-            return DarknetError(f"[{layer.section.name}] cannot join {found}", layer.section.place)
+            found = " with ".join(
+                f"{'the image' if i == IMAGE else f'layer {i}'} ({shapes[i]})"
+                for i in layer.sources
+            )
+            cause = f"[{layer.section.name}] cannot {'join' if inputs[1:] else 'take'} {found}"
+            return DarknetError(cause, layer.section.place)
         if min(shapes[layer.index]) < 1:
             cause = f"[{layer.section.name}] leaves nothing of its {inputs[0]} input"
             return DarknetError(cause, layer.section.place)

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet_py.boxes import Floats, from_corners, to_corners
+from darknet_py.cfg.layers import Head
 from darknet_py.cfg.net import Net
-from darknet_py.cfg.yolo import Yolo
 from darknet_py.data.labels import CLASS
 from darknet_py.media.images import Pixels, Size, as_pixels, image_size
 
@@ -44,7 +44,7 @@ class Augmenter:
     """Makes samples of one size. `head` is the last one, the only one Darknet's loader reads."""
 
     net: Net
-    head: Yolo
+    head: Head
     size: Size
     rng: np.random.Generator
 

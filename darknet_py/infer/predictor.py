@@ -6,16 +6,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from darknet_py.boxes import Floats
+from darknet_py.cfg.layers.heads import OBJECTNESS, Region
 from darknet_py.cfg.plan import Plan
-from darknet_py.cfg.yolo import FIRST_CLASS, OBJECTNESS
 from darknet_py.detections import ScoredBoxes
 from darknet_py.files import StrPath
 from darknet_py.media.images import Pixels, image_size
 from darknet_py.media.resize import network_input, undo_letterbox
 from darknet_py.nms import suppress
 from darknet_py.nn.compute import Compute
+from darknet_py.nn.module import size_of
 from darknet_py.nn.network import Network
-from darknet_py.nn.yolo import size_of
 from darknet_py.weights import read_weights
 
 NMS_THRESH = 0.45
@@ -49,43 +50,50 @@ class Predictor:
     def __call__(
         self, images: Sequence[Pixels], thresh: float, nms_thresh: float = NMS_THRESH
     ) -> list[ScoredBoxes]:
-        size, last_head = (self.plan.net.width, self.plan.net.height), self.plan.heads[-1]
+        """What `detector test` finds in each image."""
+        exponent = self.plan.heads[-1].nms_exponent
+        return [
+            suppress(ScoredBoxes.from_rows(rows, thresh), nms_thresh, exponent)
+            for rows in self.candidates(images, thresh)
+        ]
+
+    def candidates(self, images: Sequence[Pixels], thresh: float) -> list[Floats]:
+        """For each image, the `rows` that may score above `thresh`, relative to that image."""
+        size = self.plan.net.width, self.plan.net.height
         inputs = np.stack([network_input(image, size, self.letter_box) for image in images])
+        # Without a softmax, [region]'s class values can exceed 1 and lift a faint box.
+        if any(isinstance(head, Region) and not head.softmax for head in self.plan.heads):
+            thresh = 0
         results = []
-        candidates = self._candidates(torch.from_numpy(inputs).permute(0, 3, 1, 2), thresh)
-        for image, (boxes, scores) in zip(images, candidates, strict=True):
+        for image, rows in zip(images, self._rows(inputs.transpose(0, 3, 1, 2)), strict=True):
+            likely = (rows[:, OBJECTNESS] > thresh) & (rows[:, :4].abs().amax(-1) < _LARGEST_BOX)
+            results.append(rows[likely].cpu().numpy())
             if self.letter_box:
-                boxes = undo_letterbox(boxes, image_size(image), size)
-            found = ScoredBoxes(boxes, scores)
-            results.append(suppress(found, nms_thresh, last_head.nms_kind, last_head.beta_nms))
+                results[-1][:, :4] = undo_letterbox(results[-1][:, :4], image_size(image), size)
         return results
 
+    def rows(self, inputs: Floats) -> Floats:
+        """(B, C, H, W) network inputs of any size that fits, to (B, slots, 5 + classes).
+
+        A row is a box in fractions of the input, its objectness, and what that is multiplied by
+        for each class's score. Rows run by head, cell and anchor.
+        """
+        return self._rows(inputs).cpu().numpy()
+
     @torch.inference_mode()
-    def _candidates(self, inputs: Tensor, thresh: float) -> list[ScoredBoxes]:
-        inputs = inputs.to(self.compute.device)
-        with self.compute.tuned(repeated=False):
-            with self.compute.autocast():
-                raw_heads = self.network(inputs)
-            # A barely trained network can overflow fp16, because its variances start at 0.
-            is_half = self.compute.dtype == torch.float16
-            if is_half and not all(raw.isfinite().all() for raw in raw_heads):
-                raw_heads = self.network(inputs)
-        return decode(self.network, raw_heads, size_of(inputs), thresh)
+    def _rows(self, inputs: Floats) -> Tensor:
+        images = torch.from_numpy(inputs).to(self.compute.device)
+        raw_heads = infer(self.network, images, self.compute)
+        heads = zip(self.network.heads, raw_heads, strict=True)
+        return torch.cat([head.rows(raw, size_of(images)) for head, raw in heads], 1)
 
 
-def decode(
-    network: Network, raw_heads: Sequence[Tensor], size: tuple[int, int], thresh: float
-) -> list[ScoredBoxes]:
-    """For each image, the boxes with a score above `thresh`, in Darknet's order."""
-    all_boxes, all_outputs = [], []
-    for head, raw in zip(network.heads, raw_heads, strict=True):
-        all_outputs.append(head.activate(head.to_slots(raw.float())))
-        all_boxes.append(head.boxes(all_outputs[-1], size_of(raw), size))
-
-    results = []
-    for boxes, outputs in zip(torch.cat(all_boxes, 1), torch.cat(all_outputs, 1), strict=True):
-        likely = (outputs[:, OBJECTNESS] > thresh) & (boxes.abs().amax(-1) < _LARGEST_BOX)
-        boxes, outputs = boxes[likely], outputs[likely]
-        scores = outputs[:, OBJECTNESS, None] * outputs[:, FIRST_CLASS:]
-        results.append(ScoredBoxes(boxes.cpu().numpy(), (scores * (scores > thresh)).cpu().numpy()))
-    return results
+@torch.inference_mode()
+def infer(network: Network, images: Tensor, compute: Compute) -> list[Tensor]:
+    with compute.tuned(repeated=False):
+        with compute.autocast():
+            outputs = network(images)
+        # A barely trained network can overflow fp16, because its variances start at 0.
+        if compute.dtype == torch.float16 and not all(x.isfinite().all() for x in outputs):
+            outputs = network(images)
+    return outputs

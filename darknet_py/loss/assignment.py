@@ -1,11 +1,11 @@
-"""Which slots of a [yolo] head train on which truths."""
+"""Which slots of a head train on which truths."""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from darknet_py.cfg.yolo import Yolo
+from darknet_py.cfg.layers.heads import Yolo
 from darknet_py.loss.overlap import overlap
 
 
@@ -42,7 +42,7 @@ class AnchorMatcher(nn.Module):
         """`truths` is (B, T, 4) boxes, of which `present` marks the real ones."""
         layer = self.layer
         sides = torch.stack([self.all_anchors[:, axis] / size[axis] for axis in (0, 1)], -1)
-        anchors, shapes = _centred(sides), _centred(truths[:, :, None, 2:])
+        anchors, shapes = centred(sides), centred(truths[:, :, None, 2:])
         # The best anchor is sought among those of all heads, so it may belong to another.
         active = overlap(anchors, shapes).argmax(-1, keepdim=True) == self.mask
         if layer.iou_thresh < 1:
@@ -50,22 +50,27 @@ class AnchorMatcher(nn.Module):
             active |= fit > layer.iou_thresh
         active &= present[..., None] & self.first_mention
 
-        column, row = ((truths[..., i] * grid[i]).long().clamp(0, grid[i] - 1) for i in (0, 1))
+        cells = cells_of(truths[..., :2] + layer.corner * truths[..., 2:], grid)
         count = len(layer.mask)
-        slot = ((row * grid[0] + column) * count)[..., None] + _indices(count, truths)
-        truth = _indices(truths.shape[1], truths)[:, None].expand_as(slot)
+        slot = (cells * count)[..., None] + indices(count, truths)
+        truth = indices(truths.shape[1], truths)[:, None].expand_as(slot)
         return Pairs(slot.flatten(1), truth.flatten(1), active.flatten(1))
 
 
-def pairs_by_overlap(best_iou: Tensor, best_truth: Tensor, threshold: float) -> Pairs:
-    """Each slot with the truth that its box overlaps most, if by more than `threshold`."""
-    slot = _indices(best_iou.shape[1], best_iou).expand_as(best_truth)
-    return Pairs(slot, best_truth, best_iou > max(threshold, 0))
+def pair_per_slot(truth: Tensor, active: Tensor) -> Pairs:
+    """From (B, slots) truths, and whether each counts."""
+    return Pairs(indices(truth.shape[1], truth).expand_as(truth), truth, active)
 
 
-def _centred(sides: Tensor) -> Tensor:
+def cells_of(points: Tensor, grid: tuple[int, int]) -> Tensor:
+    """The number of the cell that holds each (..., 2) point, counted row by row."""
+    column, row = ((points[..., i] * grid[i]).long().clamp(0, grid[i] - 1) for i in (0, 1))
+    return row * grid[0] + column
+
+
+def centred(sides: Tensor) -> Tensor:
     return torch.cat([torch.zeros_like(sides), sides], -1)
 
 
-def _indices(count: int, beside: Tensor) -> Tensor:
+def indices(count: int, beside: Tensor) -> Tensor:
     return torch.arange(count, device=beside.device)

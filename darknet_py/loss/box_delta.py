@@ -9,7 +9,7 @@ import math
 import torch
 from torch import Tensor
 
-from darknet_py.cfg.yolo import IouKind
+from darknet_py.cfg.layers.heads import IouKind
 from darknet_py.loss.overlap import area, aspect_gap, aspect_weight, edges
 
 

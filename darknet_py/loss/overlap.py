@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from darknet_py.cfg.yolo import IouKind
+from darknet_py.cfg.layers.heads import IouKind
 
 _PAIRS_AT_A_TIME = 2**24  # bounds the memory of comparing every slot with every truth
 

@@ -5,8 +5,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from darknet_py.cfg import layers
+from darknet_py.cfg.layer import Shape
+from darknet_py.cfg.layers.joins import sampling_stride
 from darknet_py.nn.activations import ACTIVATIONS
-from darknet_py.nn.module import LayerModule
+from darknet_py.nn.module import LayerModule, shape_of
 
 
 class Route(LayerModule[layers.Route]):
@@ -29,12 +31,7 @@ class Shortcut(LayerModule[layers.Shortcut]):
         self.weights = nn.Parameter(torch.ones(layer.arrays["weights"])) if layer.arrays else None
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        # The sum has the previous layer's channels; a source with more or fewer is cut or padded.
-        channels = self.layer.previous_channels
-        terms = [
-            x if x.shape[1] == channels else F.pad(x, (0, 0, 0, 0, 0, channels - x.shape[1]))
-            for x in inputs
-        ]
+        terms = [_fitted(x, shape_of(inputs[0])) for x in inputs]
         if self.weights is not None:
             shares = self._normalised(self.weights)[..., None, None]
             terms = [term * share for term, share in zip(terms, shares, strict=True)]
@@ -49,6 +46,20 @@ class Shortcut(LayerModule[layers.Shortcut]):
         else:
             weights = weights.clamp(min=0.001)
         return weights / (weights.sum(0) + 1e-4)
+
+
+def _fitted(x: Tensor, shape: Shape) -> Tensor:
+    """A shortcut's source in the previous layer's shape: cut where larger, 0 where smaller."""
+    if x.shape[1] != shape.channels:
+        x = F.pad(x, (0, 0, 0, 0, 0, shape.channels - x.shape[1]))
+    stride = sampling_stride(shape_of(x), shape)
+    if stride in (1, None):  # None is left for the sum to refuse
+        return x
+    if shape_of(x) > shape:
+        return x[..., ::stride, ::stride]
+    spread = x.new_zeros(len(x), *shape)
+    spread[..., ::stride, ::stride] = x
+    return spread
 
 
 class Product(LayerModule[layers.Product]):

@@ -4,7 +4,7 @@ from typing import Generic, TypeVar
 
 from torch import Tensor, nn
 
-from darknet_py.cfg.layer import Layer
+from darknet_py.cfg.layer import Layer, Shape
 
 LayerT = TypeVar("LayerT", bound=Layer)
 
@@ -19,3 +19,12 @@ class LayerModule(nn.Module, Generic[LayerT]):
     def stored_tensors(self) -> dict[str, Tensor]:
         """The tensor behind each of the layer's `arrays`."""
         return {}
+
+
+def shape_of(x: Tensor) -> Shape:
+    return Shape(*x.shape[1:])
+
+
+def size_of(x: Tensor) -> tuple[int, int]:
+    """The width and height of a (B, C, H, W) tensor."""
+    return x.shape[3], x.shape[2]

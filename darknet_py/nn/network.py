@@ -1,6 +1,6 @@
 """A cfg as a torch module. Module i is layer i."""
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from typing import Any, cast
 
 import torch
@@ -9,27 +9,45 @@ from torch import Tensor, nn
 from darknet_py.cfg import layers
 from darknet_py.cfg.layer import IMAGE, Layer
 from darknet_py.cfg.plan import Plan, load_plan
-from darknet_py.cfg.yolo import Yolo
 from darknet_py.files import StrPath
-from darknet_py.nn import joins, pointwise, resampling
-from darknet_py.nn.convolution import Convolution
+from darknet_py.nn import joins, pointwise, resampling, weighted
+from darknet_py.nn.crop import Crop
+from darknet_py.nn.heads import GaussianHead, Head, RegionHead, YoloHead
 from darknet_py.nn.module import LayerModule
-from darknet_py.nn.yolo import YoloHead
+from darknet_py.nn.weighted import Convolution
 from darknet_py.weights import Weights, read_weights, write_weights
 
 _MODULES: dict[type[Layer], type[LayerModule[Any]]] = {
     layers.Convolutional: Convolution,
+    layers.Connected: weighted.Connected,
+    layers.Local: weighted.Local,
+    layers.Batchnorm: weighted.Batchnorm,
+    layers.Implicit: weighted.Implicit,
     layers.Maxpool: resampling.Maxpool,
+    layers.LocalAvgpool: resampling.LocalAvgpool,
     layers.Avgpool: resampling.Avgpool,
     layers.Upsample: resampling.Upsample,
+    layers.Reorg: resampling.Reorg,
+    layers.Reorg3d: resampling.Reorg,
+    layers.Crop: Crop,
     layers.Route: joins.Route,
     layers.Shortcut: joins.Shortcut,
     layers.Sam: joins.Product,
     layers.ScaleChannels: joins.Product,
     layers.Dropout: pointwise.Dropout,
     layers.Activate: pointwise.Activate,
-    Yolo: YoloHead,
+    layers.Empty: pointwise.Identity,
+    layers.Normalization: pointwise.Normalization,
+    layers.Softmax: pointwise.Softmax,
+    layers.Cost: pointwise.Identity,
+    layers.Yolo: YoloHead,
+    layers.GaussianYolo: GaussianHead,
+    layers.Region: RegionHead,
 }
+
+
+def module_for(layer: Layer) -> LayerModule[Any]:
+    return _MODULES[type(layer)](layer)
 
 
 class Network(nn.Module):
@@ -39,7 +57,7 @@ class Network(nn.Module):
         super().__init__()
         self.plan = plan
         self.seen = 0  # images trained on, as the weights file records it
-        self.layers = nn.ModuleList(_MODULES[type(layer)](layer) for layer in plan.layers)
+        self.layers = nn.ModuleList(map(module_for, plan.layers))
         for module in self.layers:
             if isinstance(module, Convolution) and module.layer.share_index is not None:
                 module.share(cast(Convolution, self.layers[module.layer.share_index]))
@@ -63,40 +81,42 @@ class Network(nn.Module):
         return cast(list[LayerModule[Any]], list(self.layers))
 
     @property
-    def heads(self) -> list[YoloHead]:
-        return [module for module in self.layers if isinstance(module, YoloHead)]
+    def heads(self) -> list[Head[Any]]:
+        return [module for module in self.layers if isinstance(module, Head)]
 
-    def forward(self, images: Tensor, without_gradient: Container[int] = ()) -> list[Tensor]:
-        """The input of each [yolo] layer, or the last layer's output if there is none.
+    def forward(self, images: Tensor) -> list[Tensor]:
+        """The input of each head, or the last layer's output if there is none."""
+        return self.outputs_of(self.plan.raw_outputs, images)
+
+    def layer_outputs(self, images: Tensor) -> list[Tensor]:
+        """One tensor per cfg layer. A head's is activated, as in Darknet."""
+        return self.outputs_of(range(len(self.layers)), images)
+
+    def outputs_of(
+        self, wanted: Sequence[int], images: Tensor, without_gradient: Container[int] = ()
+    ) -> list[Tensor]:
+        """The outputs of the `wanted` layers. Each other is kept only until its last reader.
 
         No gradient reaches, or passes through, the layers numbered in `without_gradient`.
         """
         outputs = {IMAGE: images.contiguous(memory_format=torch.channels_last)}
-        raw_heads = []
-        for index, module in enumerate(self.layer_modules):
+        kept = set(wanted)
+        for index, module in enumerate(self.layer_modules[: max(kept) + 1]):
             inputs = [outputs[source] for source in module.layer.sources]
             if index in without_gradient:
                 inputs = [x.detach() for x in inputs]
-            if isinstance(module, YoloHead):
-                raw_heads.append(inputs[0])
-                if index not in self._last_reader:
-                    continue
-            with torch.set_grad_enabled(torch.is_grad_enabled() and index not in without_gradient):
-                outputs[index] = module(*inputs)
+            if index in kept or index in self._last_reader or not isinstance(module, Head):
+                with torch.set_grad_enabled(
+                    torch.is_grad_enabled() and index not in without_gradient
+                ):
+                    outputs[index] = module(*inputs)
             if isinstance(module, pointwise.Dropout):
                 # Darknet drops in place, so a route to the layer before sees the dropped values.
                 outputs[index - 1] = outputs[index]
             for source in module.layer.sources:
-                if self._last_reader[source] == index:
+                if self._last_reader[source] == index and source not in kept:
                     outputs.pop(source, None)
-        return raw_heads or [outputs[len(self.layers) - 1]]
-
-    def layer_outputs(self, images: Tensor) -> list[Tensor]:
-        """One tensor per cfg layer. A head's is activated, as in Darknet."""
-        outputs = {IMAGE: images.contiguous(memory_format=torch.channels_last)}
-        for index, module in enumerate(self.layer_modules):
-            outputs[index] = module(*(outputs[source] for source in module.layer.sources))
-        return list(outputs.values())[1:]
+        return [outputs[index] for index in wanted]
 
     @torch.no_grad()
     def load_weights(self, weights: Weights) -> None:

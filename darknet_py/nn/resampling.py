@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from darknet_py.cfg import layers
-from darknet_py.nn.module import LayerModule
+from darknet_py.nn.module import LayerModule, shape_of
 
 
 def antialias(x: Tensor, layer: layers.Strided) -> Tensor:
@@ -26,15 +26,25 @@ class Maxpool(LayerModule[layers.Maxpool]):
         if layer.maxpool_depth:
             return x.unflatten(1, (-1, layer.out_channels)).amax(1)
 
-        # Darknet's padding is a total, and an odd one puts the extra cell after the input.
-        before, extra = divmod(layer.padding, 2)
-        reaches_extra = extra and any(
+        padded, (before, after) = x, layer.margins
+        reaches_extra = after > before and any(
             (side + layer.padding - layer.size) % stride == 0
             for side, stride in zip(x.shape[2:], layer.window_stride, strict=True)
         )
         if reaches_extra or before > layer.size // 2:
-            x, before = F.pad(x, (before, before + extra) * 2, value=-math.inf), 0
-        return antialias(F.max_pool2d(x, layer.size, layer.window_stride, before), layer)
+            padded, before = F.pad(x, layer.margins * 2, value=-math.inf), 0
+        largest = F.max_pool2d(padded, layer.size, layer.window_stride, before)
+        return antialias(x * (x == largest) if layer.maxpool_zero_nonmax else largest, layer)
+
+
+class LocalAvgpool(LayerModule[layers.LocalAvgpool]):
+    def forward(self, x: Tensor) -> Tensor:
+        # The padding does not count in the mean.
+        return self._padded_mean(x) / self._padded_mean(torch.ones_like(x[:1, :1]))
+
+    def _padded_mean(self, x: Tensor) -> Tensor:
+        layer = self.layer
+        return F.avg_pool2d(F.pad(x, layer.margins * 2), layer.size, layer.window_stride)
 
 
 class Avgpool(LayerModule[layers.Avgpool]):
@@ -50,3 +60,11 @@ class Upsample(LayerModule[layers.Upsample]):
         else:
             x = F.interpolate(x, (x.shape[2] * stride, x.shape[3] * stride))
         return x if scale == 1 else x * scale
+
+
+class Reorg(LayerModule[layers.Reorg3d]):
+    def forward(self, x: Tensor) -> Tensor:
+        axes, order = self.layer.regrouping(shape_of(x))
+        moved = x.reshape(len(x), *axes).permute(0, *(axis + 1 for axis in order))
+        moved = moved.reshape(len(x), *self.layer.output_shape([shape_of(x)]))
+        return moved.contiguous(memory_format=torch.channels_last)

@@ -35,6 +35,8 @@ def _require_supported(plan: Plan) -> None:
     problem = "is not supported in training; remove it to train without"
     for options in (plan.net, *plan.layers):
         options.refuse_keys(options.untrainable_keys, problem)
+    if plan.heads:
+        plan.net.refuse_keys(("mixup", "blur"), problem)
     for layer in plan.layers:
         if isinstance(layer, Convolutional) and (layer.cbn or layer.batch_normalize == 2):
             cause = "CmBN is not supported in training; use plain batch_normalize=1"

@@ -123,7 +123,7 @@ def test_resuming_keeps_its_past_and_a_better_best(darknet, project):
         ("-set net.batch=1 -set net.subdivisions=1", "testing form"),
         ("-set net.max_batches=0", "set max_batches"),
         ("-set net.steps=1,2", r"net.cfg:\d+: policy=steps needs a scale for each"),
-        ("-set net.ema_alpha=.9", "ema_alpha=.9 is not supported in training"),
+        ("-set net.adam=1", "adam=1 is not supported in training"),
         ("-set 0.batch_normalize=2", "CmBN"),
         ("-set yolo.random=1 -set net.resize_step=8", "resize_step=16"),
         ("-set yolo.mask=4,5,6", "mask names anchor 6"),

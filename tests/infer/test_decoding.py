@@ -4,7 +4,6 @@ import torch
 
 from darknet_py import Network
 from darknet_py.detections import ScoredBoxes
-from darknet_py.infer.predictor import decode
 from darknet_py.media.resize import undo_letterbox
 from darknet_py.nms import suppress
 from tests.support import recordings
@@ -22,8 +21,9 @@ def assert_same_rows(found, expected):
 def test_recorded_boxes_before_and_after_nms(path):
     case, network = np.load(path), Network.from_cfg(path.with_suffix(".cfg"))
     [head] = network.plan.heads
-    found = decode(network, [torch.from_numpy(case["raw"])], (96, 64), 0.1)[1]
+    rows = network.heads[0].rows(torch.from_numpy(case["raw"]), (96, 64))[1].numpy()
+    found = ScoredBoxes.from_rows(rows, 0.1)
     assert_same_rows(found, case["decoded"])
-    assert_same_rows(suppress(found, 0.45, head.nms_kind, head.beta_nms), case["kept"])
+    assert_same_rows(suppress(found, 0.45, head.nms_exponent), case["kept"])
     found = ScoredBoxes(undo_letterbox(found.boxes, (500, 200), (96, 64)), found.scores)
-    assert_same_rows(suppress(found, 0.45, head.nms_kind, head.beta_nms), case["kept_letterbox"])
+    assert_same_rows(suppress(found, 0.45, head.nms_exponent), case["kept_letterbox"])

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from darknet_py import DarknetError
 from darknet_py.cfg.plan import load_plan
 from darknet_py.loss import overlap
+from darknet_py.loss.rules import head_delta
 from darknet_py.loss.yolo import YoloDelta
 from tests.loss.sequential import sequential_delta
 from tests.support import DEVICES, PARITY, plan_of, recordings
@@ -35,7 +36,7 @@ def recorded_case(path):
 @pytest.mark.parametrize("path", recordings("heads"))
 def test_recorded_deltas_and_cost(path, device):
     case, raw, truths = recorded_case(path)
-    rule = YoloDelta(load_plan(path.with_suffix(".cfg")).heads[0]).to(device)
+    rule = head_delta(load_plan(path.with_suffix(".cfg")).heads[0]).to(device)
     delta, cost = rule(raw.to(device), truths.to(device), (96, 64))
     assert np.abs(delta.cpu().numpy() - case["delta"]).max() < 1e-4 * np.abs(case["delta"]).max()
     assert cost.item() == pytest.approx(case["cost"], rel=1e-4)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from darknet_py import DarknetError, DarknetWarning, Network
+from darknet_py import DarknetWarning, Network
 from darknet_py.nn.compute import choose_compute
 from tests.parity import recorded
 from tests.support import DEVICES, ROOT, recordings
@@ -21,6 +21,8 @@ def worst_error(cfg, path, device="cpu", fold=False):
         outputs = [output.cpu().numpy() for output in network.layer_outputs(images)]
     for shape, expected in zip(network.plan.shapes, recording["cfg_shapes"], strict=True):
         assert not expected.any() or shape == tuple(expected)
+    bflops = [layer.flops / 1e9 for layer in network.plan.layers]
+    assert bflops == pytest.approx(recording["cfg_bflops"], rel=1e-5)
     return recorded.errors(recording, outputs).max()
 
 
@@ -36,14 +38,11 @@ def test_our_cfgs(path):
     assert worst_error(ROOT / f"cfg/{path.stem}.cfg", path) < 1e-3
 
 
-def test_every_official_cfg_matches_or_is_refused(testdata):
+def test_every_recorded_official_cfg(testdata):
     errors = {}
     for path in sorted(testdata.glob("parity/zoo/*.npz")):
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", DarknetWarning)
-                errors[path.stem] = worst_error(testdata / f"darknet-cfg/{path.stem}.cfg", path)
-        except DarknetError as error:
-            assert "not supported" in error.cause
-    assert len(errors) == 39
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DarknetWarning)
+            errors[path.stem] = worst_error(testdata / f"darknet-cfg/{path.stem}.cfg", path)
+    assert len(errors) == 71
     assert max(errors.values()) < 1e-3, errors

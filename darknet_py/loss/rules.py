@@ -1,0 +1,87 @@
+"""A whole network's training rule: from its outputs and the truths to their deltas."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from darknet_py.cfg import layers
+from darknet_py.cfg.plan import Plan
+from darknet_py.errors import DarknetError
+from darknet_py.loss.gaussian import GaussianDelta
+from darknet_py.loss.matches import HeadDelta
+from darknet_py.loss.region import RegionDelta
+from darknet_py.loss.yolo import YoloDelta
+from darknet_py.nn.heads import Size
+from darknet_py.nn.pointwise import Softmax
+
+_HEAD_DELTAS: dict[type[layers.Head], Callable[[Any], HeadDelta[Any]]] = {
+    layers.Yolo: YoloDelta,
+    layers.GaussianYolo: GaussianDelta,
+    layers.Region: RegionDelta,
+}
+
+
+class Deltas(NamedTuple):
+    deltas: list[Tensor]  # negative gradients of the outputs, summed over the images
+    cost: Tensor  # what Darknet logs. It adds up the layers' deltas but averages their costs
+
+
+def head_delta(head: layers.Head) -> HeadDelta[Any]:
+    return _HEAD_DELTAS[type(head)](head)
+
+
+class DetectorRule(nn.Module):
+    def __init__(self, plan: Plan) -> None:
+        super().__init__()
+        self.sources = plan.raw_outputs
+        self._rules = [head_delta(head) for head in plan.heads]
+        self.heads = nn.ModuleList(self._rules)
+
+    def forward(self, outputs: Sequence[Tensor], truths: Tensor, size: Size, seen: int) -> Deltas:
+        deltas, costs = [], []
+        for rule, raw in zip(self._rules, outputs, strict=True):
+            delta, cost = rule(raw, truths, size, seen)
+            deltas.append(delta if rule.weight == 1 else delta * rule.weight)
+            costs.append(cost)
+        return Deltas(deltas, torch.stack(costs).mean())
+
+
+class ClassifierRule(nn.Module):
+    """For a network that ends in [softmax], [cost] or both. Truths are (B, classes) targets."""
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__()
+        body = list(plan.layers)
+        self._cost = body.pop() if isinstance(body[-1], layers.Cost) else None
+        last = body[-1] if body else None
+        self.softmax = Softmax(last) if isinstance(last, layers.Softmax) else None
+        if not self._cost and (not self.softmax or self.softmax.layer.noloss):
+            cause = "to train, a classifier must end in [softmax] or [cost]"
+            raise DarknetError(cause, plan.layers[-1].section.place)
+        self.sources = [len(body) - (2 if self.softmax else 1)]
+
+    @torch.no_grad()
+    def forward(self, outputs: Sequence[Tensor], truths: Tensor, size: Size, seen: int) -> Deltas:
+        [raw] = outputs
+        predicted = (self.softmax(raw) if self.softmax else raw.float()).flatten(1)
+        lack = truths - predicted
+        # Both pass their delta straight through the softmax, so a [cost] after it doubles the rate.
+        delta, costs = torch.zeros_like(lack), []
+        if self.softmax:
+            counts = not self.softmax.layer.noloss
+            delta += counts * lack
+            # Darknet does not weigh this by the target, so label smoothing inflates it.
+            surprise = -predicted.clamp(min=torch.finfo(predicted.dtype).tiny).log()
+            costs.append(counts * (surprise * (truths != 0)).sum())
+        if isinstance(self._cost, layers.Cost):
+            step = lack.clamp(-1, 1) if self._cost.type == "smooth" else lack
+            delta += self._cost.scale * step
+            costs.append((step * (2 * lack - step)).sum())
+        return Deltas([delta.view(raw.shape)], torch.stack(costs).mean())
+
+
+def training_rule(plan: Plan) -> DetectorRule | ClassifierRule:
+    """Its `sources` are the layers whose outputs it takes."""
+    return DetectorRule(plan) if plan.heads else ClassifierRule(plan)
