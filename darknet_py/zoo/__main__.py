@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from darknet_py.zoo.yolov4 import MODELS
+from darknet_py.zoo.models import MODELS
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

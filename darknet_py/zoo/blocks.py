@@ -1,20 +1,48 @@
-"""The building blocks of YOLOv4 (Bochkovskiy, Wang and Liao, arXiv 2004.10934)."""
+"""Building blocks that any family may use. Each continues from the last layer."""
 
 from darknet_py.zoo.builder import Builder
 
 
+def residuals(cfg: Builder, hidden: int, channels: int, count: int) -> int:
+    """`count` times a 1x1 convolution to `hidden` and a 3x3 back, added to their input."""
+    for _ in range(count):
+        entry = cfg.last
+        cfg.conv(hidden)
+        cfg.conv(channels, 3)
+        cfg.shortcut(entry)
+    return cfg.last
+
+
+def residual_stage(cfg: Builder, channels: int, depth: int) -> int:
+    """Halve the size, then pass `depth` residual blocks."""
+    cfg.conv(channels, 3, stride=2)
+    return residuals(cfg, channels // 2, channels, depth)
+
+
+def csp_split(
+    cfg: Builder, bypass_channels: int, trunk_channels: int, activation: str | None = None
+) -> int:
+    """Fork into two 1x1 convolutions. Returns the bypass; the trunk is the last layer."""
+    entry = cfg.last
+    bypass = cfg.conv(bypass_channels, activation=activation)
+    cfg.route(entry)
+    cfg.conv(trunk_channels, activation=activation)
+    return bypass
+
+
+def csp_merge(cfg: Builder, bypass: int, channels: int) -> int:
+    """Join the trunk, which is the last layer, and the bypass again."""
+    cfg.route(cfg.last, bypass)
+    return cfg.conv(channels)
+
+
 def csp_stage(cfg: Builder, channels: int, branch: int, depth: int) -> int:
     """Halve the size, then pass one of two `branch`-wide paths through `depth` residual blocks."""
-    entry = cfg.conv(channels, 3, stride=2)
-    bypass = cfg.conv(branch)
-    cfg.route(entry)
-    trunk = cfg.conv(branch)
-    for _ in range(depth):
-        cfg.conv(channels // 2)
-        cfg.conv(branch, 3)
-        trunk = cfg.shortcut(trunk)
-    cfg.route(cfg.conv(branch), bypass)
-    return cfg.conv(channels)
+    cfg.conv(channels, 3, stride=2)
+    bypass = csp_split(cfg, branch, branch)
+    residuals(cfg, channels // 2, branch, depth)
+    cfg.conv(branch)
+    return csp_merge(cfg, bypass, channels)
 
 
 def tiny_csp_stage(cfg: Builder, channels: int) -> int:
@@ -48,17 +76,8 @@ def spatial_pyramid_pooling(cfg: Builder) -> int:
     return cfg.route(*reversed(pools), entry)
 
 
-def top_down(cfg: Builder, lateral: int, channels: int, depth: int) -> int:
-    """Enlarge the current level and merge the backbone's finer one into it."""
-    cfg.conv(channels)
-    enlarged = cfg.upsample()
-    cfg.route(lateral)
-    cfg.route(cfg.conv(channels), enlarged)
-    return bottlenecks(cfg, channels, depth)
-
-
-def bottom_up(cfg: Builder, finer: int, lateral: int, channels: int, depth: int) -> int:
-    """Shrink a finer level and merge the top-down path's coarser one into it."""
-    cfg.route(finer)
-    cfg.route(cfg.conv(channels, 3, stride=2), lateral)
-    return bottlenecks(cfg, channels, depth)
+def spp_bottlenecks(cfg: Builder, channels: int, count: int) -> int:
+    """Spatial pyramid pooling with `count` bottlenecks on each side."""
+    bottlenecks(cfg, channels, count)
+    spatial_pyramid_pooling(cfg)
+    return bottlenecks(cfg, channels, count)

@@ -22,17 +22,30 @@ class Builder:
     def amend(self, layer: int, **keys: object) -> None:
         self._sections[layer + 1][1].update(keys)
 
-    def conv(self, filters: int, size: int = 1, stride: int = 1) -> int:
-        """Convolution, batch norm and the current activation."""
-        shape = {"filters": filters, "size": size, "stride": stride, "pad": 1}
-        keys = {"batch_normalize": 1, **shape, "activation": self.activation}
-        return self.add("convolutional", keys)
+    def conv(
+        self,
+        filters: int,
+        size: int = 1,
+        stride: int = 1,
+        *,
+        activation: str | None = None,
+        **keys: object,
+    ) -> int:
+        """Convolution, batch norm and an activation, by default the current one."""
+        shape = {"filters": filters, "size": size, "stride": stride, "pad": 1, **keys}
+        activation = activation or self.activation
+        return self.add("convolutional", {"batch_normalize": 1, **shape, "activation": activation})
+
+    def plain_conv(self, filters: int, activation: str = "linear") -> int:
+        """A 1x1 convolution with a bias in place of batch norm."""
+        shape = {"filters": filters, "size": 1, "stride": 1, "pad": 1}
+        return self.add("convolutional", {**shape, "activation": activation})
 
     def route(self, *layers: int, **keys: object) -> int:
         return self.add("route", {"layers": [self._relative(i) for i in layers], **keys})
 
-    def shortcut(self, layer: int) -> int:
-        return self.add("shortcut", {"from": self._relative(layer), "activation": "linear"})
+    def shortcut(self, layer: int, activation: str = "linear") -> int:
+        return self.add("shortcut", {"from": self._relative(layer), "activation": activation})
 
     def maxpool(self, size: int, stride: int) -> int:
         return self.add("maxpool", {"size": size, "stride": stride})
@@ -42,8 +55,9 @@ class Builder:
 
     def yolo(self, mask: Sequence[int], anchors: Sequence[int], classes: int, keys: Keys) -> int:
         """An output convolution and its head."""
-        shape = {"filters": (classes + 5) * len(mask), "size": 1, "stride": 1, "pad": 1}
-        self.add("convolutional", {**shape, "activation": "linear"})
+        # With new_coords Darknet's head leaves the logistic to the layer before it.
+        activation = "logistic" if keys.get("new_coords") else "linear"
+        self.plain_conv((classes + 5) * len(mask), activation)
         own = {"mask": mask, "anchors": anchors, "classes": classes, "num": len(anchors) // 2}
         return self.add("yolo", {**own, **keys})
 

@@ -1,12 +1,13 @@
-"""YOLOv4 and YOLOv4-tiny, with the recipes their authors trained them by."""
+"""YOLOv4 (Bochkovskiy, Wang and Liao, arXiv 2004.10934), its backbone and YOLOv4-tiny."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 
-from darknet_py.zoo import blocks
+from darknet_py.zoo import blocks, imagenet, necks
 from darknet_py.zoo.builder import Builder, Keys
+from darknet_py.zoo.yolov3 import DARKNET53_DEPTHS, TINY_ANCHORS
 
 ANCHORS = (12, 16, 19, 36, 40, 28, 36, 75, 76, 55, 72, 146, 142, 110, 192, 243, 459, 401)
-TINY_ANCHORS = (10, 14, 23, 27, 37, 58, 81, 82, 135, 169, 344, 319)
 
 NET: Keys = {
     "batch": 64, "subdivisions": 8, "width": 608, "height": 608, "channels": 3,
@@ -23,6 +24,27 @@ _SHARED_HEAD: Keys = {
     "nms_kind": "greedynms",
 }  # fmt: skip
 HEAD: Keys = {**_SHARED_HEAD, "iou_thresh": 0.213, "max_delta": 5}
+TINY_HEAD: Keys = {**_SHARED_HEAD, "scale_x_y": 1.05, "resize": 1.5}
+_TINY_SHORT_NET: Keys = {**TINY_NET, "max_batches": 500200, "steps": (400000, 450000)}
+
+
+def csdarknet53_backbone(
+    cfg: Builder, stem: int = 32, depths: Sequence[int] = DARKNET53_DEPTHS
+) -> list[int]:
+    """Returns each stage's last layer."""
+    cfg.conv(stem, 3)
+    stages = [blocks.csp_stage(cfg, 2 * stem, 2 * stem, depths[0])]
+    for level, depth in enumerate(depths[1:], 2):
+        stages.append(blocks.csp_stage(cfg, stem << level, stem << level - 1, depth))
+    return stages
+
+
+def csdarknet53_omega() -> Builder:
+    title = "CSPDarknet53 for ImageNet, with Mish, CutMix, Mosaic and label smoothing."
+    cfg = Builder(title, imagenet.BAG_OF_FREEBIES_NET, "mish")
+    csdarknet53_backbone(cfg)
+    imagenet.classify(cfg)
+    return cfg
 
 
 def yolov4(
@@ -32,7 +54,7 @@ def yolov4(
     classes: int = 80,
     anchors: Sequence[int] = ANCHORS,
     stem: int = 32,
-    depths: Sequence[int] = (1, 2, 8, 8, 4),
+    depths: Sequence[int] = DARKNET53_DEPTHS,
     neck_depth: int = 2,
     freeze_backbone_for: int = 0,
     head: Keys = HEAD,
@@ -40,27 +62,15 @@ def yolov4(
 ) -> Builder:
     """Every width is a multiple of `stem`, the first layer's."""
     cfg = Builder(title, net, "mish")
-    cfg.conv(stem, 3)
-    stages = [blocks.csp_stage(cfg, 2 * stem, 2 * stem, depths[0])]
-    for level, depth in enumerate(depths[1:], 2):
-        stages.append(blocks.csp_stage(cfg, stem << level, stem << level - 1, depth))
+    stages = csdarknet53_backbone(cfg, stem, depths)
     if freeze_backbone_for:
         cfg.amend(stages[-1], stopbackward=freeze_backbone_for)
 
     cfg.activation = "leaky"
-    blocks.bottlenecks(cfg, 16 * stem, neck_depth // 2)
-    blocks.spatial_pyramid_pooling(cfg)
-    coarse = blocks.bottlenecks(cfg, 16 * stem, neck_depth // 2)
-    middle = blocks.top_down(cfg, stages[3], 8 * stem, neck_depth)
-    features = blocks.top_down(cfg, stages[2], 4 * stem, neck_depth)
-
-    for level, (lateral, scale_x_y) in enumerate([(None, 1.2), (middle, 1.1), (coarse, 1.05)]):
-        channels = 4 * stem << level
-        if lateral is not None:
-            features = blocks.bottom_up(cfg, features, lateral, channels, neck_depth)
-        cfg.conv(2 * channels, 3)
-        keys = {**head, "scale_x_y": scale_x_y}
-        cfg.yolo([3 * level + i for i in range(3)], anchors, classes, keys)
+    blocks.spp_bottlenecks(cfg, 16 * stem, neck_depth // 2)
+    fuse = partial(blocks.bottlenecks, count=neck_depth)
+    heads = [{**head, "scale_x_y": scale_x_y} for scale_x_y in (1.2, 1.1, 1.05)]
+    necks.path_aggregation(cfg, stages[2:4], 4 * stem, fuse, anchors, classes, heads)
     cfg.amend(cfg.last, random=int(random_shapes))
     return cfg
 
@@ -70,6 +80,15 @@ def yolov4_custom() -> Builder:
     return yolov4("YOLOv4, to train on your own classes.", net, freeze_backbone_for=800)
 
 
+def tiny_backbone(cfg: Builder) -> list[int]:
+    """Returns each stage's merge, at strides 4, 8 and 16."""
+    cfg.conv(32, 3, stride=2)
+    cfg.conv(64, 3, stride=2)
+    stages = [blocks.tiny_csp_stage(cfg, channels) for channels in (64, 128, 256)]
+    cfg.conv(512, 3)
+    return stages
+
+
 def yolov4_tiny(
     title: str = "YOLOv4-tiny.",
     net: Keys = TINY_NET,
@@ -77,31 +96,20 @@ def yolov4_tiny(
     fine_mask: Sequence[int] = (1, 2, 3),
 ) -> Builder:
     cfg = Builder(title, net, "leaky")
-    cfg.conv(32, 3, stride=2)
-    cfg.conv(64, 3, stride=2)
-    stages = [blocks.tiny_csp_stage(cfg, channels) for channels in (64, 128, 256)]
-    cfg.conv(512, 3)
-    coarse = cfg.conv(256)
-
-    keys = {**_SHARED_HEAD, "scale_x_y": 1.05, "resize": 1.5}
-    cfg.conv(512, 3)
-    cfg.yolo((3, 4, 5), TINY_ANCHORS, 80, keys)
-    cfg.route(coarse)
-    cfg.conv(128)
-    cfg.route(cfg.upsample(), stages[-1])
-    cfg.conv(256, 3)
-    cfg.yolo(fine_mask, TINY_ANCHORS, 80, keys)
+    stages = tiny_backbone(cfg)
+    necks.tiny_pyramid(cfg, stages[2:], [fine_mask, necks.mask(1)], TINY_ANCHORS, 80, TINY_HEAD)
     return cfg
 
 
 def yolov4_tiny_custom() -> Builder:
-    net = {**TINY_NET, "max_batches": 500200, "steps": (400000, 450000)}
-    return yolov4_tiny("YOLOv4-tiny, to train on your own classes.", net, fine_mask=(0, 1, 2))
+    title = "YOLOv4-tiny, to train on your own classes."
+    return yolov4_tiny(title, _TINY_SHORT_NET, fine_mask=necks.mask(0))
 
 
-MODELS: dict[str, Callable[[], Builder]] = {
-    "yolov4": yolov4,
-    "yolov4-custom": yolov4_custom,
-    "yolov4-tiny": yolov4_tiny,
-    "yolov4-tiny-custom": yolov4_tiny_custom,
-}
+def yolov4_tiny_3l() -> Builder:
+    net = {**_TINY_SHORT_NET, "width": 608, "height": 608}
+    cfg = Builder("YOLOv4-tiny with a third head, for small objects.", net, "leaky")
+    stages = tiny_backbone(cfg)
+    masks = [necks.mask(level) for level in range(3)]
+    necks.tiny_pyramid(cfg, stages[1:], masks, ANCHORS, 80, TINY_HEAD)
+    return cfg

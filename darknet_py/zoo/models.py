@@ -1,0 +1,24 @@
+"""Every cfg in cfg/, by the stem of its file name."""
+
+from collections.abc import Callable
+
+from darknet_py.zoo import csresnext, scaled_yolov4, yolov3, yolov4
+from darknet_py.zoo.builder import Builder
+
+MODELS: dict[str, Callable[[], Builder]] = {
+    # Detectors
+    "yolov3": yolov3.yolov3,
+    "yolov3-spp": yolov3.yolov3_spp,
+    "yolov3-tiny": yolov3.yolov3_tiny,
+    "yolov4": yolov4.yolov4,
+    "yolov4-custom": yolov4.yolov4_custom,
+    "yolov4-tiny": yolov4.yolov4_tiny,
+    "yolov4-tiny-custom": yolov4.yolov4_tiny_custom,
+    "yolov4-tiny-3l": yolov4.yolov4_tiny_3l,
+    "yolov4-csp": scaled_yolov4.yolov4_csp,
+    "yolov4x-mish": scaled_yolov4.yolov4x_mish,
+    "csresnext50-panet-spp": csresnext.csresnext50_panet_spp,
+    # Classifiers
+    "csdarknet53-omega": yolov4.csdarknet53_omega,
+    "csresnext50": csresnext.csresnext50,
+}

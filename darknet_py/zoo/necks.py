@@ -1,0 +1,104 @@
+"""The ways from a backbone to its heads.
+
+The last layer is the coarsest level, and `laterals` are the backbone's finer ones. Levels are
+always listed, and numbered, from fine to coarse.
+"""
+
+from collections.abc import Callable, Sequence
+
+from darknet_py.zoo import blocks
+from darknet_py.zoo.builder import Builder, Keys
+
+# Turns two concatenated levels into one of the given width.
+Fuse = Callable[[Builder, int], int]
+
+
+def mask(level: int) -> list[int]:
+    return [3 * level + i for i in range(3)]
+
+
+def feature_pyramid(
+    cfg: Builder,
+    laterals: Sequence[int],
+    channels: int,
+    anchors: Sequence[int],
+    classes: int,
+    head: Keys,
+) -> None:
+    """FPN: one path from coarse to fine, with a head on each level. The finest has `channels`."""
+    features = cfg.last
+    for level in reversed(range(len(laterals) + 1)):
+        width = channels << level
+        if level < len(laterals):
+            _branch_to_finer(cfg, features, laterals[level], width)
+            features = blocks.bottlenecks(cfg, width, 2)
+        cfg.conv(2 * width, 3)
+        cfg.yolo(mask(level), anchors, classes, head)
+
+
+def tiny_pyramid(
+    cfg: Builder,
+    laterals: Sequence[int],
+    masks: Sequence[Sequence[int]],
+    anchors: Sequence[int],
+    classes: int,
+    head: Keys,
+) -> None:
+    """The tiny models' FPN, with a single 3x3 convolution on each level."""
+    width = 256
+    features = cfg.conv(width)
+    cfg.conv(2 * width, 3)
+    cfg.yolo(masks[-1], anchors, classes, head)
+    for level in reversed(range(len(laterals))):
+        width //= 2
+        _branch_to_finer(cfg, features, laterals[level], width)
+        features = cfg.conv(2 * width, 3)
+        cfg.yolo(masks[level], anchors, classes, head)
+
+
+def path_aggregation(
+    cfg: Builder,
+    laterals: Sequence[int],
+    channels: int,
+    fuse: Fuse,
+    anchors: Sequence[int],
+    classes: int,
+    heads: Sequence[Keys],
+) -> list[int]:
+    """PAN: from coarse to fine, then back with a head on each level. The finest has `channels`.
+
+    Returns the layer from which each head branches off.
+    """
+    levels = [*laterals, cfg.last]
+    for level in reversed(range(len(laterals))):
+        levels[level] = _top_down(cfg, laterals[level], channels << level, fuse)
+    for level, head in enumerate(heads):
+        width = channels << level
+        if level:
+            levels[level] = _bottom_up(cfg, levels[level - 1], levels[level], width, fuse)
+        cfg.conv(2 * width, 3)
+        cfg.yolo(mask(level), anchors, classes, head)
+    return levels
+
+
+def _branch_to_finer(cfg: Builder, coarser: int, lateral: int, channels: int) -> int:
+    """Enlarge a level and concatenate the backbone's finer one as it is."""
+    cfg.route(coarser)
+    cfg.conv(channels)
+    return cfg.route(cfg.upsample(), lateral)
+
+
+def _top_down(cfg: Builder, lateral: int, channels: int, fuse: Fuse) -> int:
+    """Enlarge the current level and merge the backbone's finer one into it."""
+    cfg.conv(channels)
+    enlarged = cfg.upsample()
+    cfg.route(lateral)
+    cfg.route(cfg.conv(channels), enlarged)
+    return fuse(cfg, channels)
+
+
+def _bottom_up(cfg: Builder, finer: int, lateral: int, channels: int, fuse: Fuse) -> int:
+    """Shrink a finer level and merge the top-down path's coarser one into it."""
+    cfg.route(finer)
+    cfg.route(cfg.conv(channels, 3, stride=2), lateral)
+    return fuse(cfg, channels)

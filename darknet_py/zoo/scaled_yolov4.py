@@ -1,0 +1,85 @@
+"""Scaled-YOLOv4 (Wang, Bochkovskiy and Liao, arXiv 2011.08036): CSP and Mish in the neck too."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from darknet_py.zoo import blocks, necks, yolov4
+from darknet_py.zoo.builder import Builder, Keys
+from darknet_py.zoo.yolov3 import DARKNET53_DEPTHS
+
+NET: Keys = {**yolov4.NET, "width": 512, "height": 512, "learning_rate": 0.001, "letter_box": 1}
+_SHARED_HEAD: Keys = {
+    "new_coords": 1, "scale_x_y": 2, "jitter": 0.1, "resize": 1.5, "ignore_thresh": 0.7,
+    "iou_thresh": 0.2, "iou_loss": "ciou", "iou_normalizer": 0.05, "cls_normalizer": 0.5,
+    "nms_kind": "diounms",
+}  # fmt: skip
+HEADS: Sequence[Keys] = (
+    {**_SHARED_HEAD, "obj_normalizer": 4, "objectness_smooth": 0, "max_delta": 5},
+    {**_SHARED_HEAD, "obj_normalizer": 1, "objectness_smooth": 1, "max_delta": 5},
+    {**_SHARED_HEAD, "obj_normalizer": 0.4, "objectness_smooth": 1, "max_delta": 2},
+)
+
+
+def scaled_yolov4(
+    title: str,
+    net: Keys,
+    *,
+    width: int,
+    depths: Sequence[int],
+    neck_depth: int,
+    freeze_until_first_head_for: int = 0,
+) -> Builder:
+    """Every width is a multiple of `width`, the first stage's, except the first layer's."""
+    cfg = Builder(title, net, "mish")
+    cfg.conv(32, 3)
+    # CSP saves no work in a stage of one block, so the first is Darknet53's.
+    stages = [blocks.residual_stage(cfg, width, depths[0])]
+    for level, depth in enumerate(depths[1:], 1):
+        stages.append(blocks.csp_stage(cfg, width << level, width << level - 1, depth))
+
+    _csp_spp(cfg, 8 * width, neck_depth)
+    fuse = partial(_csp_fuse, depth=neck_depth)
+    levels = necks.path_aggregation(cfg, stages[2:4], 2 * width, fuse, yolov4.ANCHORS, 80, HEADS)
+    if freeze_until_first_head_for:
+        cfg.amend(levels[0], stopbackward=freeze_until_first_head_for)
+    return cfg
+
+
+def yolov4_csp() -> Builder:
+    net = {**NET, "ema_alpha": 0.9998}
+    return scaled_yolov4("YOLOv4-CSP.", net, width=64, depths=DARKNET53_DEPTHS, neck_depth=2)
+
+
+def yolov4x_mish() -> Builder:
+    return scaled_yolov4(
+        "YOLOv4x-Mish: a wider and deeper YOLOv4-CSP.",
+        {**NET, "width": 640, "height": 640},
+        width=80,
+        depths=(1, 3, 10, 10, 5),
+        neck_depth=3,
+        # As in the official cfg, and unlike YOLOv4-CSP's; it suits a pretrained start only.
+        freeze_until_first_head_for=800,
+    )
+
+
+def _csp_spp(cfg: Builder, channels: int, depth: int) -> int:
+    bypass = blocks.csp_split(cfg, channels, channels)
+    cfg.conv(channels, 3)
+    cfg.conv(channels)
+    blocks.spatial_pyramid_pooling(cfg)
+    _conv_pairs(cfg, channels, depth - 1)
+    return blocks.csp_merge(cfg, bypass, channels)
+
+
+def _csp_fuse(cfg: Builder, channels: int, depth: int) -> int:
+    cfg.conv(channels)
+    bypass = blocks.csp_split(cfg, channels, channels)
+    cfg.conv(channels, 3)
+    _conv_pairs(cfg, channels, depth - 1)
+    return blocks.csp_merge(cfg, bypass, channels)
+
+
+def _conv_pairs(cfg: Builder, channels: int, count: int) -> None:
+    for _ in range(count):
+        cfg.conv(channels)
+        cfg.conv(channels, 3)
