@@ -59,6 +59,12 @@ def or_bundled(path: StrPath) -> Path:
     return BUNDLED / path if ours and not path.exists() else path
 
 
+def make_folder(path: Path) -> Path:
+    with explained("make this folder", path):
+        path.mkdir(parents=True, exist_ok=True)
+    return path
+
+
 def refuse_overwriting(output: Path, inputs: Iterable[Path]) -> None:
     if output.is_file() and any(path.exists() and path.samefile(output) for path in inputs):
         raise DarknetError("this is an input of the command; choose another output name", output)

@@ -18,8 +18,7 @@ def suppress(found: ScoredBoxes, threshold: float, exponent: float | None = None
     for class_id in np.flatnonzero(found.scores.any(axis=0)):
         column = found.scores[:, class_id]
         rows = np.flatnonzero(column)
-        rows = rows[np.argsort(-column[rows], kind="stable")]
-        rows = rows[_survivors(found.boxes[rows], threshold, exponent)]
+        rows = rows[survivors(found.boxes[rows], column[rows], threshold, exponent)]
         scores[rows, class_id] = column[rows]
 
     # Darknet re-sorts one array for each class in turn; map's TP and FP depend on the final order.
@@ -28,10 +27,12 @@ def suppress(found: ScoredBoxes, threshold: float, exponent: float | None = None
     return ScoredBoxes(found.boxes[kept], scores[kept])
 
 
-def _survivors(boxes: Floats, threshold: float, exponent: float | None) -> list[int]:
-    """Which of the boxes, given best first, no better survivor overlaps."""
+def survivors(
+    boxes: Floats, scores: Floats, threshold: float, exponent: float | None = None
+) -> list[int]:
+    """The boxes that no better survivor overlaps, best first."""
     kept: list[int] = []
-    waiting = np.arange(len(boxes))
+    waiting = np.argsort(-scores, kind="stable")
     while len(waiting):
         block, waiting = waiting[:_BLOCK], waiting[_BLOCK:]
         overlaps = np.triu(_overlaps(boxes[block], boxes[block], threshold, exponent), 1)

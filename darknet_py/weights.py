@@ -121,6 +121,39 @@ def write_backbone(weights: Weights, plan: Plan, layer_count: int, path: StrPath
     write_weights(path, [(layer, weights.layers[layer.index]) for layer in kept], seen=0)
 
 
+def write_average(files: Iterable[Weights], plan: Plan, path: StrPath) -> None:
+    """Save the mean of whole networks, with the first one's count of images."""
+    sums: dict[tuple[int, str], NDArray[np.float64]] = {}
+    seen = []
+    for weights in files:
+        weights.require(plan)
+        seen.append(weights.seen)
+        for index, arrays in weights.layers.items():
+            for name, array in arrays.items():
+                sums[index, name] = sums.get((index, name), 0) + array.astype(np.float64)
+    means = (
+        (layer, {n: (sums[layer.index, n] / len(seen)).astype(np.float32) for n in layer.arrays})
+        for layer in plan.layers
+    )
+    write_weights(path, means, seen[0])
+
+
+def random_weights(plan: Plan, seed: int = 0) -> Weights:
+    """For timing a network. They keep its values in a trained one's range, where it is fastest."""
+    rng = np.random.default_rng(seed)
+
+    def array(name: str, shape: tuple[int, ...]) -> NDArray[np.float32]:
+        if name != "kernel":
+            return np.full(shape, name in ("scale", "variance", "weights"), np.float32)
+        return (2 * rng.random(shape, np.float32) - 1) * (3 / prod(shape[1:])) ** 0.5
+
+    layers: dict[int, LayerArrays] = {
+        layer.index: {name: array(name, shape) for name, shape in layer.arrays.items()}
+        for layer in plan.layers
+    }
+    return Weights(plan.path, 0, layers, (), None)
+
+
 def _read_header(start: bytes, path: Path) -> tuple[int, int, bool]:
     """The images seen, the header's length, and whether connected kernels are [input][output]."""
     for signature, kind in _IMPOSTORS.items():

@@ -11,9 +11,10 @@ from darknet_py.errors import DarknetError, Place, excerpt, suggestion, warn
 from darknet_py.files import StrPath, locate, or_bundled, read_lines
 
 _KEYS = (
-    "train", "valid", "names", "backup", "difficult", "saveweights", "savelast",
-    # Read by other Darknet commands; detectors take the class count from the cfg.
-    "classes", "results", "eval", "map", "labels", "top", "test",
+    "train", "valid", "names", "labels", "top", "backup", "results", "eval", "difficult",
+    "saveweights", "savelast",
+    # The cfg has the class count, and the others serve commands and layers that we refuse.
+    "classes", "map", "test", "leaves",
 )  # fmt: skip
 
 _COCO_FOLDER = "data/coco/"
@@ -45,16 +46,16 @@ class DataFile:
     def valid(self) -> Path:
         return self.existing("valid" if "valid" in self.entries else "train")
 
-    @property
-    def backup(self) -> Path:
-        entry = self.entries.get("backup")
+    def folder(self, key: str) -> Path:
+        """The folder to write in that `key` names. Without the key, it has the key's name."""
+        entry = self.entries.get(key)
         if entry is None:
-            return Path("backup")
+            return Path(key)
         path = locate(entry.value, self.path.parent)
-        # Making /content/drive/x on a machine where it is not mounted would hide the weights.
+        # Making /content/drive/x on a machine where it is not mounted would hide the files.
         is_rooted = path.is_absolute() or PureWindowsPath(str(path)).is_absolute()
         if is_rooted and not Path(*path.parent.parts[:3]).exists():
-            cause = f"backup={entry.value} seems to be on another machine; make it or change it"
+            cause = f"{key}={entry.value} seems to be on another machine; make it or change it"
             raise DarknetError(cause, entry.place)
         return path
 
@@ -69,17 +70,28 @@ class DataFile:
 
     def class_names(self, plan: Plan) -> list[str]:
         """The names of `plan`'s classes, or their numbers if no names file is given."""
-        if "names" not in self.entries:
-            return class_numbers(plan)
-        path = self.existing("names")
+        key = "names" if "names" in self.entries or plan.heads else "labels"
+        return self.one_per_class(key, plan) if key in self.entries else class_numbers(plan)
+
+    def class_labels(self, plan: Plan) -> list[str]:
+        """The words by which a classifier's images are told apart."""
+        has_only_names = "names" in self.entries and "labels" not in self.entries
+        return self.one_per_class("names" if has_only_names else "labels", plan)
+
+    def one_per_class(self, key: str, plan: Plan) -> list[str]:
+        path = self.existing(key)
         names = read_names(path)
         if len(names) != plan.classes:
-            raise DarknetError(
-                f"holds {len(names)} names, but {plan.heads[-1].place_of('classes')} has "
-                f"classes={plan.classes}; make them agree",
-                path,
-            )
+            has = f"{plan.path} has {plan.classes} outputs"
+            if plan.heads:
+                has = f"{plan.heads[-1].place_of('classes')} has classes={plan.classes}"
+            raise DarknetError(f"holds {len(names)} {key}, but {has}; make them agree", path)
         return names
+
+    @property
+    def files(self) -> list[Path]:
+        """This file, and whatever its lines may name."""
+        return [self.path, *(locate(e.value, self.path.parent) for e in self.entries.values())]
 
 
 def load_data_file(path: StrPath) -> DataFile:

@@ -1,7 +1,7 @@
 """The plan: a cfg with defaults filled, references resolved and shapes known."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 from pathlib import Path
 
@@ -78,6 +78,23 @@ class Plan:
     def raw_outputs(self) -> list[int]:
         """The layers that feed the heads, or the last layer if there is no head."""
         return [head.index - 1 for head in self.heads] or [len(self.layers) - 1]
+
+    @property
+    def slot_counts(self) -> list[int]:
+        """How many boxes each head predicts."""
+        return [prod(self.shapes[head.index][1:]) * len(head.own_anchors) for head in self.heads]
+
+    def at_size(self, width: int, height: int) -> "Plan":
+        """The same network for another input. Raises if it cannot take that."""
+        if (width, height) == (self.net.width, self.net.height):
+            return self
+        net = replace(self.net, width=width, height=height)
+        require_size(net, self.layers)
+        shapes, resized = {IMAGE: Shape(net.channels, height, width)}, []
+        for layer in self.layers:
+            resized.append(replace(layer, previous=shapes[layer.index - 1]))
+            shapes[layer.index] = layer.output_shape([shapes[source] for source in layer.sources])
+        return Plan(self.path, net, tuple(resized), tuple(shapes.values())[1:])
 
     def require_detector(self) -> None:
         """Raise unless this network takes images and its heads can be decoded."""

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from darknet_py.cli.commands import COMMANDS, UNSERVED_COMMANDS, Command
-from darknet_py.cli.flags import FLAGS, UNSERVED, whole_number
+from darknet_py.cli.commands import COMMANDS, REFUSED_COMMANDS, Command
+from darknet_py.cli.flags import EVERYWHERE, FLAGS, HARMLESS, REFUSED, UNSERVED, whole_number
 from darknet_py.errors import DarknetError, excerpt, suggestion, warn
 from darknet_py.files import locate
 
@@ -15,7 +15,9 @@ PROGRAM = "darknet-py"
 _ARGUMENT_TYPES: dict[str, Callable[[str], object]] = {
     "layers": whole_number,
     "output": Path,
-    "image": str,
+    "passes": whole_number,
+    "images": str,
+    "video": str,
 }
 
 
@@ -34,26 +36,35 @@ def overview() -> str:
 def parse_arguments(words: Sequence[str]) -> tuple[Command, Namespace]:
     name, rest = _split_command(list(words))
     command = COMMANDS[name]
-    # argparse would take a misspelt flag for the start of a longer one, or for -i with a value.
-    known = {*FLAGS, *UNSERVED, "h", "help"}
-    for word in rest:
-        flag = re.match("--?([^\\W\\d][^=]*)", word)
-        if flag and flag[1] not in known:
-            raise DarknetError(f"unknown flag {flag[0]}{suggestion(flag[1], known, '-{}')}")
-        if flag and flag[1] in command.refused_flags:
-            raise DarknetError(f"Darknet's {flag[0]} is not supported")
-        if flag and flag[1] in command.warned_flags:
-            warn(f"Darknet's {flag[0]} is not supported; going on without it")
+    for position, word in enumerate(rest):
+        if flag := re.match(r"--?([^\W\d][^=]*)", word):
+            _judge_flag(flag[1], flag[0], name)
+            # Its value is optional, and argparse would take whatever comes next.
+            following = "".join(rest[position + 1 : position + 2])
+            if word.lstrip("-") == "coco" and not following.lower().endswith(".json"):
+                rest[position] = "--coco="
     return command, _parser(name, command).parse_intermixed_args(rest)
+
+
+def _judge_flag(flag: str, written: str, command: str) -> None:
+    # argparse would take a misspelt flag for the start of a longer one, or for -i with a value.
+    if flag not in (*FLAGS, "h", "help"):
+        raise DarknetError(f"unknown flag {written}{suggestion(flag, FLAGS, '-{}')}")
+    if flag in REFUSED:
+        raise DarknetError(f"Darknet's {written} is not supported")
+    if flag in UNSERVED:
+        warn(f"Darknet's {written} is not supported; going on without it")
+    elif flag not in (*COMMANDS[command].flags, *EVERYWHERE, *HARMLESS, "h", "help"):
+        warn(f"{written} does nothing in '{command}'; going on without it")
 
 
 def _split_command(words: list[str]) -> tuple[str, list[str]]:
     # Darknet's scripts often choose the GPU before the command.
     leading = {"-i": 2, "-nogpu": 1}.get(words[0], 0)
     words = words[leading:] + words[:leading]
-    length = 2 if words[0] == "detector" else 1
+    length = 2 if words[0] in ("detector", "classifier") else 1
     name = " ".join(words[:length])
-    if name in UNSERVED_COMMANDS:
+    if name in REFUSED_COMMANDS:
         raise DarknetError(f"Darknet's '{name}' is not supported; {PROGRAM} -help lists what is")
     if name not in COMMANDS:
         hint = suggestion(name, COMMANDS, "'{}'") or f"; {PROGRAM} -help lists them"
@@ -71,19 +82,17 @@ def _parser(name: str, command: Command) -> ArgumentParser:
         add_help=False,
     )
     for argument in command.arguments.split():
-        word = argument.strip("[]")
+        word = argument.strip("[].")
         kind = _ARGUMENT_TYPES.get(word, locate)
-        count = None if word == argument else "?"
+        count = {"": None, "[]": "?", "...": "+", "[...]": "*"}[argument.replace(word, "")]
         parser.add_argument(word, nargs=count, type=kind, metavar=word.upper(), help=SUPPRESS)
     parser.add_argument("-h", "-help", "--help", action="help", help=SUPPRESS)
 
-    # As in Darknet, a command accepts the flags of the others and pays them no attention.
+    # As in Darknet, a command accepts the flags of the others.
+    own = (*command.flags, *EVERYWHERE)
     for flag, settings in FLAGS.items():
         hidden = {**settings, "help": SUPPRESS}
-        parser.add_argument(f"-{flag}", **(settings if flag in command.flags else hidden))
+        parser.add_argument(f"-{flag}", **(settings if flag in own else hidden))
         parser.add_argument(f"--{flag}", **hidden)
-    for flag, values in UNSERVED.items():
-        action = "store" if values else "store_true"
-        parser.add_argument(f"-{flag}", f"--{flag}", action=action, help=SUPPRESS)
     parser.set_defaults(**command.defaults)
     return parser

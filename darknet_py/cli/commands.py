@@ -3,71 +3,159 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-_COMPUTE = ("device", "i", "gpus", "nogpu", "precision")
-_ALWAYS = ("set", "verbose")
-_TEST = ("thresh", "ext_output", "out", "letter_box", "dont_show", "backend", *_COMPUTE, *_ALWAYS)
+_DEVICE = ("device", "i", "gpus", "nogpu", "precision")
+_RUNTIME = (*_DEVICE, "backend")
+_TRAIN = ("clear", "show_imgs", "seed", "workers", *_DEVICE)
+_TEST = (
+    "thresh", "ext_output", "out", "save_dir", "save_labels", "overwrite", "letter_box",
+    "dont_show", *_RUNTIME,
+)  # fmt: skip
+_DEMO = (
+    "c", "thresh", "ext_output", "letter_box", "dont_show", "dontdraw_bbox", "s", "out_filename",
+    "prefix", "json_file_output", "json_port", "mjpeg_port", "host", "time_limit_sec", "benchmark",
+    *_RUNTIME,
+)  # fmt: skip
+_TRAINED = "obj.data yolov4-tiny-obj.cfg backup/yolov4-tiny-obj_best.weights"
+_CLASSIFIER = "animals.data animals.cfg backup/animals_final.weights"
 
 
 @dataclass(frozen=True)
 class Command:
     summary: str
-    arguments: str  # optional ones in brackets
+    arguments: str  # optional ones in brackets; dots take one or more
     flags: tuple[str, ...]
     example: str
-    module: str  # of darknet_py.cli; its `run` is imported only when needed, to start quickly
+    # module:function in darknet_py.cli, which is imported only when needed, to start quickly
+    runner: str
     defaults: dict[str, Any] = field(default_factory=dict)
-    # Flags that Darknet acts on in this command and we do not. The command can do without the
-    # first kind, and stops at the second.
-    warned_flags: tuple[str, ...] = ("benchmark_layers",)
-    refused_flags: tuple[str, ...] = ()
 
 
 COMMANDS = {
     "detector train": Command(
         "Train a detector, or resume its training.",
         "data cfg [weights]",
-        (
-            "clear", "map", "mAP_epochs", "thresh", "iou_thresh", "show_imgs", "seed", "workers",
-            *_COMPUTE, *_ALWAYS,
-        ),
-        "obj.data yolov4-tiny-custom.cfg yolov4-tiny.conv.29 -map",
-        "train",
-        warned_flags=("benchmark_layers", "mjpeg_port", "chart"),
+        ("map", "mAP_epochs", "thresh", "iou_thresh", *_TRAIN),
+        "obj.data yolov4-tiny-obj.cfg yolov4-tiny.conv.29 -map",
+        "train:train_detector",
     ),
     "detector test": Command(
-        "Detect in an image, or in each one named on standard input.",
-        "data cfg weights [image]",
+        "Detect in an image, a folder or a pattern, or in each image named on standard input.",
+        "data cfg weights [images...]",
         _TEST,
         "cfg/coco.data cfg/yolov4.cfg yolov4.weights -dont_show -out result.json < list.txt",
-        "detect",
-        refused_flags=("save_labels",),
+        "detect:run",
+    ),
+    "detector demo": Command(
+        "Detect in a video, a stream or a camera.",
+        "data cfg weights [video]",
+        _DEMO,
+        "cfg/coco.data cfg/yolov4.cfg yolov4.weights street.mp4 -out_filename found.mp4",
+        "demo:run",
     ),
     "detector map": Command(
         "Score a detector on the .data file's valid list.",
         "data cfg weights",
-        ("points", "iou_thresh", "thresh", "letter_box", "backend", *_COMPUTE, *_ALWAYS),
-        "obj.data yolov4-tiny-custom.cfg backup/yolov4-tiny-custom_best.weights",
-        "score",
+        ("points", "iou_thresh", "thresh", "coco", "plots", "letter_box", *_RUNTIME),
+        f"{_TRAINED} -coco -plots",
+        "score:mean_ap",
+    ),
+    "detector valid": Command(
+        "Write the detections in the valid list for the COCO or VOC scorer.",
+        "data cfg weights",
+        ("out", "letter_box", *_RUNTIME),
+        "cfg/coco.data cfg/yolov4.cfg yolov4.weights",
+        "valid:run",
+    ),
+    "detector recall": Command(
+        "Count the truths that have a box near them, whatever its class.",
+        "data cfg weights",
+        ("letter_box", *_RUNTIME),
+        _TRAINED,
+        "score:recall",
+    ),
+    "detector calc_anchors": Command(
+        "Fit anchors to the boxes of the train list.",
+        "data [cfg]",
+        ("num_of_clusters", "width", "height", "show", "seed"),
+        "obj.data -num_of_clusters 9 -width 416 -height 416 -show",
+        "anchors:run",
     ),
     "detect": Command(
         "The same as detector test, with COCO's class names.",
-        "cfg weights [image]",
+        "cfg weights [images...]",
         _TEST,
         "cfg/yolov4.cfg yolov4.weights dog.jpg -ext_output",
-        "detect",
+        "detect:run",
         defaults={"data": None, "thresh": 0.24},  # Darknet's own default differs here
-        refused_flags=("save_labels",),
+    ),
+    "classifier train": Command(
+        "Train a classifier, such as a backbone for a detector.",
+        "data cfg [weights]",
+        ("topk", *_TRAIN),
+        "animals.data animals.cfg -topk",
+        "train:train_classifier",
+    ),
+    "classifier valid": Command(
+        "Score a classifier on the .data file's valid list.",
+        "data cfg weights",
+        _RUNTIME,
+        _CLASSIFIER,
+        "classify:valid",
+    ),
+    "classifier predict": Command(
+        "Name the likeliest classes of images.",
+        "data cfg weights [images...]",
+        ("t", *_RUNTIME),
+        f"{_CLASSIFIER} cat.jpg -t 3",
+        "classify:predict",
+    ),
+    "classify": Command(
+        "The same as classifier predict, with cfg/imagenet1k.data if it is there.",
+        "cfg weights [images...]",
+        ("t", *_RUNTIME),
+        "cfg/csdarknet53-omega.cfg csdarknet53-omega_final.weights dog.jpg",
+        "classify:predict",
+        defaults={"data": None, "t": 5},
     ),
     "partial": Command(
         "Save a network's first layers, as a start for training.",
         "cfg weights output layers",
-        _ALWAYS,
+        (),
         "cfg/yolov4-tiny.cfg yolov4-tiny.weights yolov4-tiny.conv.29 29",
-        "partial",
+        "reweigh:partial",
     ),
-}  # fmt: skip
+    "average": Command(
+        "Save the mean of several checkpoints.",
+        "cfg output weights...",
+        (),
+        "obj.cfg mean.weights backup/obj_5000.weights backup/obj_6000.weights",
+        "reweigh:average",
+    ),
+    "info": Command(
+        "List a cfg's layers with their shapes, parameters and operations.",
+        "cfg",
+        (),
+        "cfg/yolov4.cfg -set net.width=416 -set net.height=416",
+        "describe:info",
+    ),
+    "ops": Command(
+        "Count a cfg's operations as Darknet does.", "cfg", (), "cfg/yolov4.cfg", "describe:ops"
+    ),
+    "speed": Command(
+        "Time a cfg's network on one image at a time.",
+        "cfg [passes]",
+        _RUNTIME,
+        "cfg/yolov4-tiny.cfg 100",
+        "speed:run",
+    ),
+}
 
-UNSERVED_COMMANDS = (
-    "detector valid", "detector recall", "detector calc_anchors", "detector demo", "detector draw",
-    "classifier", "classify", "ops", "speed", "average",
+REFUSED_COMMANDS = (
+    "detector draw",
+    "classifier test", "classifier label", "classifier valid10", "classifier validmulti",
+    "classifier validcrop", "classifier validfull", "classifier demo", "classifier try",
+    "classifier gun", "classifier threat",
+    "yolo", "coco", "cifar", "rnn", "vid", "go", "voxel", "super", "art", "tag", "compare", "dice",
+    "writing", "captcha", "nightmare", "3d", "test", "imtest", "visualize", "statistics", "rgbgr",
+    "reset", "normalize", "denormalize", "rescale", "oneoff",
 )  # fmt: skip

@@ -1,140 +1,80 @@
 """`detector test` and `detect`."""
 
-import io
-import os
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import closing
 from pathlib import Path
 
-import numpy as np
-
-from darknet_py.cfg.data_file import class_numbers, load_data_file
-from darknet_py.cfg.plan import Plan, load_plan
-from darknet_py.cli.formats import detection_lines, json_frame
+from darknet_py.cfg.layers import GaussianYolo, Region, Yolo
+from darknet_py.cli.entries import Entries
+from darknet_py.cli.formats import detection_lines, json_frame, shown, timing_line
 from darknet_py.cli.json_array import json_array
-from darknet_py.cli.terminal import complain, say
-from darknet_py.data.dataset import BAD_FILES, log_faults
-from darknet_py.data.lists import find_label, read_image_list
+from darknet_py.cli.project import detector_project, load_predictor
+from darknet_py.cli.saving import LabelSaver, PictureFolder
+from darknet_py.cli.terminal import say
+from darknet_py.data.lists import find_label
 from darknet_py.detections import Detections, ScoredBoxes
 from darknet_py.errors import DarknetError, warn
-from darknet_py.files import NOT_UTF8, locate, refuse_overwriting
+from darknet_py.files import locate, refuse_overwriting
 from darknet_py.infer.predictor import Predictor
 from darknet_py.media.draw import draw_detections
-from darknet_py.media.images import Pixels, image_size, read_image, write_jpeg
-from darknet_py.media.window import show
-from darknet_py.nn.compute import choose_compute
+from darknet_py.media.images import Pixels, image_size, write_jpeg
+from darknet_py.media.window import Window
 
 _PICTURE = Path("predictions.jpg")
-_DARKNET_YOLO_TYPE = 28
+_DARKNET_TYPE_NUMBERS = {Region: 27, Yolo: 28, GaussianYolo: 29}
 
 
 def run(arguments: Namespace) -> int:
-    names, inputs, plan = _read_project(arguments)
-    out: Path | None = arguments.out
+    project = detector_project(arguments)
+    names, out = project.names, arguments.out and Path(arguments.out)
     if out:
-        refuse_overwriting(out, [*inputs, Path("/dev/stdin")])
-    compute = choose_compute(arguments.device, arguments.precision, training=False)
-    predictor = Predictor.load(plan, arguments.weights, compute, arguments.letter_box)
+        refuse_overwriting(out, [*project.files, Path("/dev/stdin")])
+    entries = Entries(arguments.images, project.plan.net.channels)
+    folder = arguments.save_dir and PictureFolder(arguments.save_dir, map(locate, entries.listed))
+    labels = LabelSaver(arguments.overwrite, project.files)
+    is_watched = sys.stdout.isatty() and not (arguments.dont_show or folder)
+    is_watched &= entries.is_single or (not entries.listed and sys.stdin.isatty())
+    predictor = load_predictor(arguments, project)
 
-    with (
-        _listing_unreadable() as unreadable,
-        json_array(out) if out else nullcontext(lambda _: None) as append,
-    ):
-        for frame_id, entry in enumerate(_entries(arguments.image), 1):
-            path = locate(entry)
+    with entries, closing(labels), json_array(out) as append:
+        for frame_id, (text, path, image) in enumerate(entries, 1):
             if out:
                 refuse_overwriting(out, [path, find_label(path) or path])
-            found = None
-            try:
-                image = read_image(path, plan.net.channels)
-            except DarknetError as error:
-                if entry == arguments.image:
-                    raise
-                complain("error", error)
-                unreadable.append(path)
-            else:
-                found = _detect(predictor, image, entry, names, arguments)
-            append(json_frame(frame_id, entry, found, names))
-    return 1 if unreadable else 0
+            if image is None:
+                append(json_frame(frame_id, None, names, text))
+                continue
+            everything = _detect(predictor, image, text, arguments.thresh)
+            found, size = shown(everything, names), image_size(image)
+            for line in detection_lines(found, names, size, arguments.ext_output):
+                say(line)
+            append(json_frame(frame_id, found, names, text))
+            if arguments.save_labels:
+                labels.save(path, everything)
+
+            picture = draw_detections(image, Detections.from_scored(found, *size, names))
+            folder.save(path, picture) if folder else _save_latest(path, picture)
+            if is_watched:
+                with closing(Window(_PICTURE.stem)) as window:
+                    window.show(picture)
+                    window.wait_for_key()
+    return 1 if entries.unreadable else 0
 
 
-@contextmanager
-def _listing_unreadable() -> Iterator[list[Path]]:
-    """Logs them once, however the batch ends: each addition to the log reads all of it."""
-    paths: list[Path] = []
-    try:
-        yield paths
-    finally:
-        if paths:
-            log_faults(BAD_FILES, paths)
-
-
-def _read_project(arguments: Namespace) -> tuple[list[str], list[Path], Plan]:
-    """The class names, every file that the project consists of, and the plan."""
-    data = load_data_file(arguments.data or "cfg/coco.data")
-    plan = load_plan(arguments.cfg, arguments.set)
-    plan.require_detector()
-    try:
-        names = data.class_names(plan)
-    except DarknetError:
-        if arguments.data:
-            raise
-        names = class_numbers(plan)  # `detect` only guesses that the classes are COCO's
-    listed = [locate(entry.value, data.path.parent) for entry in data.entries.values()]
-    return names, [data.path, plan.path, arguments.weights, *listed], plan
-
-
-def _entries(given: str | None) -> Iterator[str]:
-    """Image paths as the user wrote them, since scripts look for them in the output."""
-    for entry in [given] if given else _prompted_entries():
-        path = locate(entry)
-        yield from map(str, read_image_list(path)) if os.path.isdir(path) else [entry]  # noqa: PTH112
-
-
-def _prompted_entries() -> Iterator[str]:
-    if isinstance(sys.stdin, io.TextIOWrapper):
-        sys.stdin.reconfigure(encoding="utf-8-sig", errors="strict")
-    while True:
-        # Darknet prompts even when it reads a list, and scripts split its output there.
-        print("Enter Image Path: ", end="", flush=True)
-        try:
-            line = next((line for line in sys.stdin if line.strip()), None)
-        except UnicodeDecodeError:
-            raise DarknetError(NOT_UTF8, "standard input") from None
-        if line is None:
-            print()
-            return
-        if "\0" in line:
-            raise DarknetError(NOT_UTF8, "standard input")
-        yield line.strip()
-
-
-def _detect(
-    predictor: Predictor, image: Pixels, entry: str, names: list[str], arguments: Namespace
-) -> ScoredBoxes:
+def _detect(predictor: Predictor, image: Pixels, entry: str, thresh: float) -> ScoredBoxes:
     started = time.perf_counter()
-    [(boxes, scores)] = predictor([image], arguments.thresh)
-    milliseconds = 1000 * (time.perf_counter() - started)
-    scores = scores * np.array([not name.startswith("dont_show") for name in names])
-    found = ScoredBoxes(boxes[scores.any(axis=1)], scores[scores.any(axis=1)])
-
-    size = image_size(image)
+    [found] = predictor([image], thresh)
+    seconds = time.perf_counter() - started
     for head in predictor.plan.heads:
-        say(f" Detection layer: {head.index} - type = {_DARKNET_YOLO_TYPE} ")
-    say(f"{entry}: Predicted in {milliseconds:f} milli-seconds.")
-    for line in detection_lines(found, names, size, arguments.ext_output):
-        say(line)
+        say(f" Detection layer: {head.index} - type = {_DARKNET_TYPE_NUMBERS[type(head)]} ")
+    say(timing_line(entry, seconds))
+    return found
 
-    picture = draw_detections(image, Detections.from_scored(found, *size, names))
+
+def _save_latest(source: Path, picture: Pixels) -> None:
     try:
-        refuse_overwriting(_PICTURE, [locate(entry)])
+        refuse_overwriting(_PICTURE, [source])
         write_jpeg(_PICTURE, picture)
     except DarknetError as error:
         warn(f"the picture is not saved: {error}")
-    is_interactive = sys.stdout.isatty() and (entry == arguments.image or sys.stdin.isatty())
-    if is_interactive and not arguments.dont_show:
-        show(_PICTURE.stem, picture)
-    return found

@@ -22,6 +22,7 @@ def _ranged(
 
 
 _fraction = _ranged(float, 0, 1, "a number from 0 to 1")
+_side = _ranged(int, 1, 16384, "1 to 16384")
 whole_number = _ranged(int, 0, 2**63 - 1, "a whole number, 0 or more")
 
 
@@ -48,6 +49,11 @@ def _value(kind: Callable[[str], Any], default: Any, metavar: str, meaning: str)
     return {"type": kind, "default": default, "metavar": metavar, "help": meaning + shown}
 
 
+def _port(meaning: str) -> dict[str, Any]:
+    kind = _ranged(int, -1, 65535, "a port's number")  # -1 is off, and 0 any that is free
+    return {"type": kind, "default": -1, "metavar": "PORT", "help": meaning}
+
+
 # Keyword arguments of argparse's add_argument.
 FLAGS: dict[str, dict[str, Any]] = {
     "clear": _switch("start at iteration 0, whatever the weights have seen"),
@@ -60,7 +66,34 @@ FLAGS: dict[str, dict[str, Any]] = {
     "iou_thresh": _value(_fraction, 0.5, "IOU", "the overlap from which a detection is true"),
     "points": _value(_points, 0, "N", "recall points: 101 for COCO, 11 for VOC 2007, 0 for all"),
     "ext_output": _switch("print each box's position"),
-    "out": _value(Path, None, "FILE", "write the detections as JSON"),
+    "topk": _switch("measure accuracy during training and keep the best weights"),
+    "t": _value(whole_number, None, "N", "classes to name for each image"),
+    "coco": {
+        "nargs": "?",
+        "const": "",
+        "metavar": "FILE.json",
+        "help": "add COCO's twelve figures, against this annotations file or else the labels",
+    },
+    "plots": _switch("save precision-recall curves and a confusion matrix in the results folder"),
+    "out": _value(str, None, "NAME", "test: the JSON file to write; valid: its files' name"),
+    "save_dir": _value(Path, None, "FOLDER", "save a picture of each image's boxes here"),
+    "save_labels": _switch("write the boxes as each image's label file, if it has none"),
+    "overwrite": _switch("let -save_labels replace label files"),
+    "c": _value(_ranged(int, 0, 9999, "a camera's number"), 0, "N", "the camera, without VIDEO"),
+    "s": _value(whole_number, 0, "N", "frames that the window skips after each one it shows"),
+    "dontdraw_bbox": _switch("leave the boxes off the pictures"),
+    "out_filename": _value(Path, None, "FILE", "write the video: .mp4, .avi, .mkv, .mov or .webm"),
+    "prefix": _value(str, None, "P", "write each frame as P_00000001.jpg and so on"),
+    "json_file_output": _value(Path, None, "FILE", "write each frame's boxes as JSON"),
+    "json_port": _port("serve each frame's boxes as JSON"),
+    "mjpeg_port": _port("serve the pictures to a browser"),
+    "host": _value(str, "127.0.0.1", "ADDRESS", "where to serve; 0.0.0.0 lets other machines in"),
+    "time_limit_sec": _value(_ranged(float, 0, 4e6, "seconds"), None, "N", "stop after this long"),
+    "benchmark": _switch("repeat the first frame, without drawing"),
+    "num_of_clusters": _value(_ranged(int, 1, 1000, "1 to 1000"), 5, "N", "anchors to fit"),
+    "width": _value(_side, None, "N", "the network's width"),
+    "height": _value(_side, None, "N", "the network's height"),
+    "show": _switch("save the boxes and anchors as anchors.png"),
     "letter_box": _switch("pad images to the network's aspect instead of stretching them"),
     "dont_show": _switch("open no window"),
     "device": _value(str, "auto", "NAME", "cpu, cuda, cuda:N or mps"),
@@ -80,12 +113,22 @@ FLAGS: dict[str, dict[str, Any]] = {
         "help": "override a cfg key in all sections of that name, or in the layer of that number",
     },
     "verbose": _switch("show where in the program an error arose"),
+    # Darknet's, for what is refused here or for its own engine: they could change no result.
+    "hier": _value(float, None, "X", ""),
+    "avgframes": _value(int, None, "N", ""),
+    "dontuse_opencv": _switch(""),
+    "cuda_debug_sync": _switch(""),
+    # Darknet's, and not served.
+    "benchmark_layers": _switch(""),
+    "chart": _value(str, None, "FILE", ""),
+    "http_post_host": _value(str, None, "HOST", ""),
 }
 
-# Darknet's detector flags that no command here serves, and how many values each takes.
-UNSERVED = {
-    "hier": 1, "save_labels": 0, "mjpeg_port": 1, "chart": 1, "benchmark_layers": 0,
-    "benchmark": 0, "json_port": 1, "json_file_output": 1, "out_filename": 1, "prefix": 1,
-    "http_post_host": 1, "time_limit_sec": 1, "dontdraw_bbox": 0, "avgframes": 1, "c": 1, "s": 1,
-    "num_of_clusters": 1, "width": 1, "height": 1, "show": 0,
-}  # fmt: skip
+EVERYWHERE = ("set", "verbose")
+# Scripts pass these to every command, and where one does not read them nothing is missed.
+HARMLESS = (
+    "dont_show", "device", "i", "gpus", "nogpu", "hier", "avgframes", "dontuse_opencv",
+    "cuda_debug_sync",
+)  # fmt: skip
+UNSERVED = ("benchmark_layers", "chart")
+REFUSED = ("http_post_host",)  # going on without it would lose the alerts that someone relies on

@@ -7,19 +7,54 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from darknet_py.detections import ScoredBoxes
+from darknet_py.infer.classification import Accuracy
 from darknet_py.metrics.mean_ap import Score
 from darknet_py.train.events import Iteration
 
 _JSON_THRESH = 0.005
 
 
-def iteration_line(iteration: Iteration) -> str:
+def iteration_line(iteration: Iteration, of_detector: bool) -> str:
+    number, losses = iteration.number, f"{iteration.loss:f}, {iteration.average_loss:f} avg"
+    start = (
+        f" {number}: {losses} loss"
+        if of_detector
+        else f"{number}, {iteration.epochs:.3f}: {losses}"
+    )
     return (
-        f" {iteration.number}: {iteration.loss:f}, {iteration.average_loss:f} avg loss, "
-        f"{iteration.rate:f} rate, {iteration.seconds:f} seconds, "
+        f"{start}, {iteration.rate:f} rate, {iteration.seconds:f} seconds, "
         f"{iteration.number * iteration.images} images, "
         f"{iteration.seconds_left / 3600:f} hours left"
     )
+
+
+def accuracy_line(accuracy: Accuracy) -> str:
+    return f"top 1: {accuracy.first:f}, top {accuracy.top}: {accuracy.among_top:f}"
+
+
+def timing_line(entry: str, seconds: float) -> str:
+    return f"{entry}: Predicted in {1000 * seconds:f} milli-seconds."
+
+
+def shown(found: ScoredBoxes, names: Sequence[str]) -> ScoredBoxes:
+    """Without the classes whose names start with dont_show."""
+    scores = found.scores * np.array([not name.startswith("dont_show") for name in names])
+    return ScoredBoxes(found.boxes[scores.any(axis=1)], scores[scores.any(axis=1)])
+
+
+def demo_lines(
+    found: ScoredBoxes, names: Sequence[str], size: tuple[int, int], positions: bool
+) -> Iterator[str]:
+    """One for each box. Unlike test's, the corner is truncated and stays inside the frame."""
+    for (x, y, w, h), scores in zip(found.boxes.tolist(), found.scores, strict=True):
+        line = ", ".join(
+            f"{names[c]}: {scores[c] * 100:.0f}% " for c in np.flatnonzero(scores).tolist()
+        )
+        x, y, w, h = (min(value, 1) for value in (x, y, w, h))
+        left, top = max(0, int((x - w / 2) * size[0])), max(0, int((y - h / 2) * size[1]))
+        corner = f"left_x: {left:4}   top_y: {top:4}"
+        extent = f"width: {w * size[0]:4.0f}   height: {h * size[1]:4.0f}"
+        yield f"{line}\t({corner}   {extent})" if positions else line
 
 
 def detection_lines(
@@ -41,7 +76,7 @@ def _rounded(value: float) -> str:
 
 
 def json_frame(
-    frame_id: int, filename: str, found: ScoredBoxes | None, names: Sequence[str]
+    frame_id: int, found: ScoredBoxes | None, names: Sequence[str], filename: str | None = None
 ) -> str:
     """One element of the -out array. An image that could not be read keeps its place."""
     objects = []
@@ -53,7 +88,9 @@ def json_frame(
                 f'"relative_coordinates":{{"center_x":{x:f}, "center_y":{y:f}, '
                 f'"width":{w:f}, "height":{h:f}}}, "confidence":{found.scores[row, class_id]:f}}}'
             )
-    fields = [f'"frame_id":{frame_id}', f'"filename":{json.dumps(filename)}']
+    fields = [f'"frame_id":{frame_id}']
+    if filename is not None:
+        fields.append(f'"filename":{json.dumps(filename)}')
     if found is None:
         fields.append('"unreadable":true')
     fields.append('"objects": [ \n' + ", \n".join(objects) + "\n ] ")

@@ -9,8 +9,11 @@ from darknet_py.files import replacing
 
 
 @contextmanager
-def json_array(path: Path) -> Iterator[Callable[[str], object]]:
+def json_array(path: Path | None) -> Iterator[Callable[[str], object]]:
     """Ctrl-C keeps what was appended; an error keeps the file that was there before."""
+    if not path:
+        yield lambda _: None
+        return
     interrupt = None
     separators = chain([""], repeat(", \n"))
     with replacing(path) as file:

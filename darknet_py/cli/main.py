@@ -7,7 +7,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Sequence
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 from darknet_py.cli.arguments import overview, parse_arguments
@@ -15,15 +15,16 @@ from darknet_py.cli.terminal import SIGPIPE, complain, discard_output, say
 from darknet_py.errors import DarknetError, DarknetWarning
 from darknet_py.signals import handling
 
-_HELP = ("-h", "-help", "--help", "help", "detector")
+_HELP = ("-h", "-help", "--help", "help", "detector", "classifier")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    # OpenCV would add its own lines to our report of a damaged image.
+    # OpenCV would add its own lines to our report of a damaged image or video.
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     try:
         if all(word in _HELP for word in words):
             say(overview())
@@ -33,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             _show_each_warning_once()
             command, arguments = parse_arguments(words)
             arguments.words = words
-            return int(import_module(f"darknet_py.cli.{command.module}").run(arguments))
+            return int(resolve_name(f"darknet_py.cli.{command.runner}")(arguments))
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:

@@ -8,9 +8,10 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.table import Column
 
-from darknet_py.cli.formats import iteration_line, map_report
+from darknet_py.cli.formats import accuracy_line, iteration_line, map_report
 from darknet_py.cli.terminal import SIGPIPE, discard_output, say
 from darknet_py.media.images import Size
+from darknet_py.metrics.mean_ap import Score
 from darknet_py.train.events import Evaluation, Iteration, Listener
 
 _DisplayT = TypeVar("_DisplayT", bound="Display")
@@ -38,16 +39,21 @@ class Display(Listener):
 
 
 class LogLines(Display):
-    _size: Size | None = None
+    def __init__(self, of_detector: bool) -> None:
+        self._of_detector = of_detector
+        self._size: Size | None = None
 
     def on_iteration(self, iteration: Iteration) -> None:
-        if iteration.size != self._size:
+        if self._of_detector and iteration.size != self._size:
             self._size = iteration.size
             self.on_note(" {} x {} ".format(*iteration.size))
-        self.on_note(iteration_line(iteration))
+        self.on_note(iteration_line(iteration, self._of_detector))
 
     def on_evaluation(self, evaluation: Evaluation) -> None:
-        score = evaluation.score
+        score = evaluation.details
+        if not isinstance(score, Score):
+            self.on_note(accuracy_line(score))
+            return
         self.on_note(map_report(score, evaluation.names))
         self.on_note(
             f"\n mean_average_precision (mAP@{score.criteria.iou_thresh:.2f}) = {score.mean_ap:f} "
@@ -69,7 +75,7 @@ class ProgressBar(Display):
         )
         self._task = self._bar.add_task("")
         self._last: Iteration | None = None
-        self._best = "-"
+        self._best = ""
 
     def __exit__(self, *_: object) -> None:
         if self._last:
@@ -81,20 +87,18 @@ class ProgressBar(Display):
         self._bar.start()
 
     def on_evaluation(self, evaluation: Evaluation) -> None:
-        score = evaluation.score
-        self._best = f"{evaluation.best:.1%}"
-        say(
-            f"Iteration {evaluation.iteration}: mAP@{score.criteria.iou_thresh:g} "
-            f"{score.mean_ap:.2%}, precision {score.precision:.2f}, recall {score.recall:.2f}"
-            + (" (best so far)" if evaluation.is_best else "")
-        )
+        self._best = f"best {evaluation.best:.1%} "
+        line = f"Iteration {evaluation.iteration}: {evaluation.metric} {evaluation.value:.2%}"
+        if isinstance(score := evaluation.details, Score):
+            line += f", precision {score.precision:.2f}, recall {score.recall:.2f}"
+        say(f"{line} (best so far)" if evaluation.is_best else line)
         if self._last:
             self._update(self._last)
 
     def _update(self, iteration: Iteration) -> None:
         figures = (
             f"loss {iteration.average_loss:.3f} rate {iteration.rate:.2g} "
-            f"{iteration.images / iteration.seconds:.1f} img/s best mAP {self._best} "
+            f"{iteration.images / iteration.seconds:.1f} img/s {self._best}"
             f"{timedelta(seconds=round(iteration.seconds_left))} left"
         )
         self._bar.update(

@@ -1,33 +1,94 @@
-"""`detector map`."""
+"""`detector map` and `detector recall`."""
 
 import sys
 from argparse import Namespace
+from pathlib import Path
 
-from rich.console import Console
-from rich.progress import Progress
+import numpy as np
 
-from darknet_py.cfg.data_file import load_data_file
-from darknet_py.cfg.plan import load_plan
+from darknet_py.boxes import Floats
+from darknet_py.cli.counter import counting
 from darknet_py.cli.formats import map_report
+from darknet_py.cli.project import Project, detector_project, load_predictor
 from darknet_py.cli.terminal import say
+from darknet_py.data.dataset import load_dataset
+from darknet_py.detections import Detections, ScoredBoxes
+from darknet_py.files import locate, make_folder
 from darknet_py.infer.evaluation import evaluate, load_validation_set
-from darknet_py.infer.predictor import Predictor
-from darknet_py.metrics.mean_ap import Criteria
-from darknet_py.nn.compute import choose_compute
+from darknet_py.infer.predictor import SUBMITTED_THRESH
+from darknet_py.infer.recall import running_recall
+from darknet_py.infer.sweep import Candidates
+from darknet_py.metrics.coco import CocoScorer, read_annotations
+from darknet_py.metrics.confusion import Confusion
+from darknet_py.metrics.mean_ap import Criteria, Score
 
 
-def run(arguments: Namespace) -> int:
-    data, plan = load_data_file(arguments.data), load_plan(arguments.cfg, arguments.set)
-    compute = choose_compute(arguments.device, arguments.precision, training=False)
-    predictor = Predictor.load(plan, arguments.weights, compute, arguments.letter_box)
-    names = data.class_names(plan)
-    validation = load_validation_set(data, plan.classes)
+def mean_ap(arguments: Namespace) -> int:
+    project = detector_project(arguments)
+    predictor, names = load_predictor(arguments, project), project.names
+    validation = load_validation_set(project.data, len(names))
     criteria = Criteria(arguments.iou_thresh, arguments.thresh, arguments.points)
+    folder = make_folder(project.data.folder("results")) if arguments.plots else None
+    confusion, coco = Confusion(criteria), None
+    if arguments.coco is not None:
+        images = validation.dataset.images
+        given = read_annotations(locate(arguments.coco), images, names) if arguments.coco else None
+        coco = CocoScorer(len(names), given)
 
-    with Progress(
-        console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
-    ) as bar:
-        task = bar.add_task("Detecting", total=len(validation.dataset))
-        score = evaluate(predictor, validation, criteria, lambda n: bar.update(task, completed=n))
+    with counting("Detecting", len(validation.dataset)) as advance:
+
+        def on_image(truths: Floats, candidates: Candidates, found: ScoredBoxes) -> None:
+            if folder:
+                confusion.add(found, truths)
+            if coco:
+                size, rows = candidates
+                submitted = predictor.submitted_boxes(rows, size)
+                coco.add(Detections.from_scored(submitted, *size, names), truths, size)
+            advance()
+
+        score = evaluate(predictor, validation, criteria, on_image, SUBMITTED_THRESH if coco else 1)
+
     say(map_report(score, names))
+    _say_what_empty_classes_cost(score)
+    if coco:
+        say(f"\n{coco.score().report}")
+    if folder:
+        _plot(score, confusion, project, folder)
     return 0
+
+
+def recall(arguments: Namespace) -> int:
+    project = detector_project(arguments)
+    predictor = load_predictor(arguments, project)
+    for total in running_recall(predictor, load_dataset(project.data.valid, len(project.names))):
+        truths = max(1, total.truths)
+        print(
+            f"{total.images - 1:5} {total.found:5} {total.truths:5}\t"
+            f"RPs/Img: {total.proposals / total.images:.2f}\tIOU: {total.iou_sum / truths:.2%}\t"
+            f"Recall:{total.found / truths:.2%}",
+            file=sys.stderr,  # as Darknet does
+        )
+    return 0
+
+
+def _say_what_empty_classes_cost(score: Score) -> None:
+    labelled, classes = np.count_nonzero(score.truths), len(score.truths)
+    if 0 < labelled < classes:
+        say(
+            f"\n {classes - labelled} of {classes} classes have no labelled box and count as 0, "
+            f"which costs {100 * (score.labelled_mean_ap - score.mean_ap):.2f} points: "
+            f"the other {labelled} average {score.labelled_mean_ap:.2%}"
+        )
+
+
+def _plot(score: Score, confusion: Confusion, project: Project, folder: Path) -> None:
+    from darknet_py.plots.png import write_png  # matplotlib is slow to import
+    from darknet_py.plots.scores import confusion_figure, precision_recall_figure
+
+    for name, figure in (
+        ("precision_recall", precision_recall_figure(score, project.names)),
+        ("confusion", confusion_figure(confusion, project.names)),
+    ):
+        path = folder / f"{project.plan.name}_{name}.png"
+        write_png(path, figure)
+        say(f"Saved {path}")

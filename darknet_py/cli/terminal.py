@@ -17,6 +17,11 @@ def say(text: str) -> None:
     print(printable(text), flush=True)
 
 
+def clear_screen() -> None:
+    if sys.stdout.isatty():
+        print("\x1b[H\x1b[J", end="")
+
+
 def discard_output() -> None:
     """Once the reader of stdout has gone, or every later write, and exiting, would fail too."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

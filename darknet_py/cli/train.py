@@ -1,4 +1,4 @@
-"""`detector train`."""
+"""`detector train` and `classifier train`."""
 
 import os
 import shlex
@@ -19,15 +19,29 @@ from darknet_py.signals import HANG_UP, handling, stop_signals
 from darknet_py.train.job import Job
 from darknet_py.train.run import Run
 
+_EPOCHS_PER_TOPK = 2
 
-def run(arguments: Namespace) -> int:
-    job = Job(
+
+def train_detector(arguments: Namespace) -> int:
+    job = _job(arguments, arguments.map, arguments.mAP_epochs)
+    job.plan.require_detector()
+    return _train(job, arguments)
+
+
+def train_classifier(arguments: Namespace) -> int:
+    job = _job(arguments, arguments.topk, _EPOCHS_PER_TOPK)
+    job.plan.require_classifier()
+    return _train(job, arguments)
+
+
+def _job(arguments: Namespace, validate: bool, epochs: int) -> Job:
+    return Job(
         data=load_data_file(arguments.data),
         plan=load_plan(arguments.cfg, arguments.set),
         weights=arguments.weights,
         clear=arguments.clear,
-        measure_map=arguments.map,
-        map_epochs=arguments.mAP_epochs,
+        validate=validate,
+        validation_epochs=epochs,
         criteria=Criteria(arguments.iou_thresh, arguments.thresh),
         seed=arguments.seed,
         device=arguments.device,
@@ -35,7 +49,10 @@ def run(arguments: Namespace) -> int:
         workers=arguments.workers,
         show_images=arguments.show_imgs,
     )
-    with ProgressBar() if sys.stdout.isatty() else LogLines() as display:
+
+
+def _train(job: Job, arguments: Namespace) -> int:
+    with ProgressBar() if sys.stdout.isatty() else LogLines(bool(job.plan.heads)) as display:
         training = Run(job, display)
         with _stopping_on_signals(display):
             outcome = training.train()

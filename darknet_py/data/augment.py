@@ -16,7 +16,7 @@ from darknet_py.media.images import Pixels, Size, as_pixels, image_size
 
 class Sample(NamedTuple):
     image: Pixels
-    truths: Floats  # (N, 5) x, y, width, height, class
+    truths: Floats  # (N, 5) x, y, width, height, class; or a classifier's (classes,) target
 
 
 class Window(NamedTuple):

@@ -1,19 +1,25 @@
 """Training mini-batches. Images are drawn with replacement: Darknet has no epochs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from darknet_py.boxes import Floats
 from darknet_py.cfg.plan import Plan
 from darknet_py.data.augment import Augmenter, Sample
+from darknet_py.data.classified import ClassifiedImages
+from darknet_py.data.classifier_samples import ClassifierAugmenter
 from darknet_py.data.dataset import Dataset
 from darknet_py.data.mosaic import mosaic
 from darknet_py.data.randomness import Stream, generator
 from darknet_py.errors import DarknetError
 from darknet_py.media.images import Pixels, Size, read_image
+
+DatasetT = TypeVar("DatasetT", Dataset, ClassifiedImages)
+Draw = Callable[[], tuple[Pixels, int]]  # gives a random image and its place in the dataset
 
 _REDRAWS = 100
 
@@ -26,40 +32,62 @@ class Request(NamedTuple):
 
 class Batch(NamedTuple):
     images: Pixels  # (B, height, width, channels)
-    truths: Floats  # (B, T, 5), padded with rows of zeros
+    truths: Floats  # (B, T, 5) boxes padded with rows of zeros, or (B, classes) targets
     unreadable: list[str]
 
 
 @dataclass(frozen=True)
-class BatchMaker:
-    dataset: Dataset
+class BatchMaker(Generic[DatasetT]):
+    dataset: DatasetT
     plan: Plan
     seed: int
 
     def __call__(self, request: Request) -> Batch:
         count = self.plan.net.mini_batch
         unreadable: list[str] = []
-        slots = range(request.subdivision * count, (request.subdivision + 1) * count)
-        samples = [self._sample(request, slot, unreadable) for slot in slots]
-        truths = np.zeros((count, max(1, *(len(s.truths) for s in samples)), 5), np.float32)
+
+        def sample_for(slot: int) -> Sample:
+            rng = generator(self.seed, Stream.SAMPLES, request.iteration, slot)
+            return self._sample(lambda: self._draw(rng, unreadable), request.size, rng)
+
+        first = request.subdivision * count
+        samples: list[Sample] = [sample_for(slot) for slot in range(first, first + count)]
+        rows = max(1, *(len(sample.truths) for sample in samples))
+        truths = np.zeros((count, rows, *samples[0].truths.shape[1:]), np.float32)
         for padded, sample in zip(truths, samples, strict=True):
             padded[: len(sample.truths)] = sample.truths
         return Batch(np.stack([sample.image for sample in samples]), truths, unreadable)
 
-    def _sample(self, request: Request, slot: int, unreadable: list[str]) -> Sample:
-        rng = generator(self.seed, Stream.SAMPLES, request.iteration, slot)
-        augmenter = Augmenter(self.plan.net, self.plan.heads[-1], request.size, rng)
-        if self.plan.net.mosaic and rng.random() < 0.5:
-            return mosaic(augmenter, [self._draw(rng, unreadable) for _ in range(4)])
-        return augmenter(self._draw(rng, unreadable))
+    def _sample(self, draw: Draw, size: Size, rng: np.random.Generator) -> Sample:
+        raise NotImplementedError
 
-    def _draw(self, rng: np.random.Generator, unreadable: list[str]) -> Sample:
+    def _draw(self, rng: np.random.Generator, unreadable: list[str]) -> tuple[Pixels, int]:
         count = len(self.dataset)
         draws = (int(rng.integers(count)) for _ in range(_REDRAWS))
         for index in chain(draws, range(count)):
             try:
-                image = read_image(self.dataset.images[index], self.plan.net.channels)
-                return Sample(image, self.dataset.truths(index))
+                return read_image(self.dataset.images[index], self.plan.net.channels), index
             except DarknetError:
                 unreadable.append(self.dataset.images[index])
         raise DarknetError("none of its images can be read any more", self.dataset.source)
+
+
+class DetectorBatches(BatchMaker[Dataset]):
+    def _sample(self, draw: Draw, size: Size, rng: np.random.Generator) -> Sample:
+        def source() -> Sample:
+            image, index = draw()
+            return Sample(image, self.dataset.truths(index))
+
+        augmenter = Augmenter(self.plan.net, self.plan.heads[-1], size, rng)
+        if self.plan.net.mosaic and rng.random() < 0.5:
+            return mosaic(augmenter, [source() for _ in range(4)])
+        return augmenter(source())
+
+
+class ClassifierBatches(BatchMaker[ClassifiedImages]):
+    def _sample(self, draw: Draw, size: Size, rng: np.random.Generator) -> Sample:
+        def source() -> tuple[Pixels, int]:
+            image, index = draw()
+            return image, int(self.dataset.classes[index])
+
+        return ClassifierAugmenter(self.plan.net, self.plan.classes, rng)(source)

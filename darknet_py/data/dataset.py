@@ -1,7 +1,6 @@
 """A list of images with all of their labels, read and checked before any long work starts."""
 
 import os
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,14 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet_py.boxes import Floats
+from darknet_py.data.faults import BAD_FILES, BAD_LABELS, log_faults
 from darknet_py.data.labels import Labels, read_labels
-from darknet_py.data.lists import find_label, read_image_list
+from darknet_py.data.lists import find_label, read_image_list, require_a_readable_image
 from darknet_py.errors import DarknetError, warn
-from darknet_py.files import explained
-from darknet_py.media.images import read_image
-
-BAD_FILES = Path("bad.list")
-BAD_LABELS = Path("bad_label.list")
 
 # More label files with errors than this means a wrong format, not a few slips.
 _TOLERATED_SHARE = 0.02
@@ -41,7 +36,7 @@ class Dataset:
 def load_dataset(source: Path, classes: int) -> Dataset:
     """Raises if the whole list is unusable; rarer faults make one warning and are logged."""
     images = read_image_list(source)
-    _require_a_readable_image(images, source)
+    require_a_readable_image(images, source)
     label_paths = [find_label(image) for image in images]
     labels = {path: read_labels(path, classes) for path in label_paths if path}
     if not labels:
@@ -65,34 +60,6 @@ def load_dataset(source: Path, classes: int) -> Dataset:
     truths = [labels[path].truths if path else none for path in label_paths]
     offsets = np.cumsum([0, *map(len, truths)])
     return Dataset(source, [str(image) for image in images], np.concatenate(truths), offsets)
-
-
-def log_faults(log: Path, lines: Iterable[object]) -> None:
-    """Add the lines that `log` does not hold yet. A log that cannot be written stops nothing."""
-    try:
-        with explained("write it", log), log.open("a+", encoding="utf-8", errors="replace") as file:
-            file.seek(0)
-            known = set(file.read().splitlines())
-            file.writelines(
-                f"{line}\n" for line in dict.fromkeys(map(str, lines)) if line not in known
-            )
-    except DarknetError as error:
-        warn(str(error))
-
-
-def _require_a_readable_image(images: list[Path], source: Path) -> None:
-    first_error = None
-    for image in images:
-        try:
-            read_image(image)
-            return
-        except DarknetError as error:
-            first_error = first_error or error
-    raise DarknetError(
-        f"none of its {len(images)} images can be read; give paths from the working directory "
-        f"or from this file\n  {first_error}",
-        source,
-    )
 
 
 def _require_mostly_valid(labels: list[Labels]) -> None:

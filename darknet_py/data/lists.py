@@ -7,7 +7,7 @@ from pathlib import Path
 
 from darknet_py.errors import DarknetError
 from darknet_py.files import explained, locate, read_lines
-from darknet_py.media.images import IMAGE_SUFFIXES
+from darknet_py.media.images import IMAGE_SUFFIXES, read_image
 
 _DARKNET_FOLDERS = re.compile(r"(?<![^/])(?:images(?=/(?:train|val)201[47]/)|JPEGImages(?=/))")
 
@@ -30,10 +30,32 @@ def images_in(folder: Path) -> list[Path]:
     return [f for f in files if f.suffix.lower() in IMAGE_SUFFIXES and not f.name.startswith(".")]
 
 
+def require_a_readable_image(images: list[Path], source: Path) -> None:
+    first_error = None
+    for image in images:
+        try:
+            read_image(image)
+            return
+        except DarknetError as error:
+            first_error = first_error or error
+    raise DarknetError(
+        f"none of its {len(images)} images can be read; give paths from the working directory "
+        f"or from this file\n  {first_error}",
+        source,
+    )
+
+
 def find_label(image: Path) -> Path | None:
     if not image.name:  # such as "." or "/"
         return None
     return next((path for path in _label_places(image) if os.path.isfile(path)), None)  # noqa: PTH113
+
+
+def label_to_write(image: Path) -> Path:
+    """The image's label file, or where a new one belongs."""
+    beside = image.with_suffix(".txt")
+    in_label_folders = (p for p in _label_places(image) if p != beside and p.parent.is_dir())
+    return find_label(image) or next(in_label_folders, beside)
 
 
 def _label_places(image: Path) -> Iterator[Path]:

@@ -15,10 +15,7 @@ _TILES = ((False, False), (True, False), (False, True), (True, True))
 
 def mosaic(augmenter: Augmenter, sources: Sequence[Sample]) -> Sample:
     rng, (width, height) = augmenter.rng, augmenter.size
-    cut_x, cut_y = (
-        int(rng.integers(int(side * _NEAREST_CUT), int(side * (1 - _NEAREST_CUT)), endpoint=True))
-        for side in (width, height)
-    )
+    cut_x, cut_y = draw_cut(rng, augmenter.size)
     canvas = np.empty((height, width, sources[0].image.shape[2]), np.uint8)
     all_truths = []
     for source, (is_right, is_below) in zip(sources, _TILES, strict=True):
@@ -39,6 +36,14 @@ def mosaic(augmenter: Augmenter, sources: Sequence[Sample]) -> Sample:
         bounds = (left, top, right, bottom) if augmenter.net.mosaic_bound else (0, 0, width, height)
         all_truths.append(_shift_truths(truths, (dx, dy), bounds, (width, height)))
     return Sample(canvas, np.concatenate(all_truths)[: augmenter.head.max])
+
+
+def draw_cut(rng: np.random.Generator, size: tuple[int, int]) -> list[int]:
+    """The x and y at which four tiles meet."""
+    return [
+        int(rng.integers(int(side * _NEAREST_CUT), int(side * (1 - _NEAREST_CUT)), endpoint=True))
+        for side in size
+    ]
 
 
 def _margins_towards_cut(window: Window, cut_is_left: bool, cut_is_above: bool) -> Window:

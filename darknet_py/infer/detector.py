@@ -9,11 +9,11 @@ import torch
 from darknet_py.cfg.data_file import class_numbers, read_names
 from darknet_py.cfg.plan import Plan, load_plan
 from darknet_py.detections import Detections
-from darknet_py.errors import DarknetError, excerpt, warn
+from darknet_py.errors import DarknetError, warn
 from darknet_py.files import StrPath
 from darknet_py.infer.predictor import NMS_THRESH, Predictor
+from darknet_py.infer.runtime import Runtime
 from darknet_py.media.images import ImageSource, image_size, load_image
-from darknet_py.nn.compute import choose_compute
 
 Names = StrPath | Sequence[str] | Mapping[int, str]
 
@@ -38,11 +38,10 @@ class Detector:
         precision: str = "auto",
         letter_box: bool = False,
     ) -> None:
-        if backend not in ("auto", "torch"):
-            raise DarknetError(f"unknown backend {excerpt(backend)}; use auto or torch")
         plan = load_plan(cfg)
-        compute = choose_compute(device, precision, training=False)
-        self._predictor = Predictor.load(plan, weights, compute, letter_box)
+        plan.require_detector()
+        engine = Runtime(str(device), precision, backend).load(plan, weights)
+        self._predictor = Predictor(engine, letter_box)
         self.names = _fitting_names(names, plan)
 
     @overload
@@ -68,7 +67,7 @@ class Detector:
         if not isinstance(source, list | tuple):
             return self([source], conf, nms)[0]
         results = []
-        step, channels = self._predictor.batch_size, self._predictor.plan.net.channels
+        step, channels = self._predictor.engine.batch_size, self._predictor.plan.net.channels
         for start in range(0, len(source), step):
             images = [load_image(item, channels) for item in source[start : start + step]]
             for image, found in zip(images, self._predictor(images, conf, nms), strict=True):

@@ -1,5 +1,6 @@
 """Finds a font that can write a class name, whatever its script."""
 
+from collections.abc import Iterable
 from functools import cache
 
 from PIL import ImageFont
@@ -12,6 +13,15 @@ def font_for(text: str, size: int) -> Font | None:
     """None if no installed font has all of the characters."""
     path = "" if text.isascii() else _covering_font(frozenset(text + _SCORE_CHARACTERS))
     return None if path is None else _load(path, size)
+
+
+def families_for(texts: Iterable[str]) -> list[str]:
+    """The fonts with which matplotlib can write all of `texts`, as far as any are installed."""
+    from matplotlib import font_manager
+
+    paths = {_covering_font(frozenset(text)) for text in texts if not text.isascii()}
+    others = {font_manager.get_font(path).family_name for path in paths if path}
+    return ["DejaVu Sans", *sorted(others & set(font_manager.get_font_names()))]
 
 
 @cache

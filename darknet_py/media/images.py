@@ -61,7 +61,7 @@ def load_image(source: ImageSource, channels: int = 3) -> Pixels:
     )
 
 
-def image_size(image: Pixels) -> Size:
+def image_size(image: NDArray[np.generic]) -> Size:
     return image.shape[1], image.shape[0]
 
 
@@ -70,7 +70,11 @@ def as_pixels(image: NDArray[np.generic]) -> Pixels:
     return np.asarray(image, np.uint8).reshape(*image.shape[:2], -1)
 
 
+def encode_jpeg(image: Pixels, quality: int = _JPEG_QUALITY) -> bytes:
+    bgr = cv2.cvtColor(image, cv2.COLOR_RGB2BGR) if image.shape[2] == 3 else image
+    return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
+
+
 def write_jpeg(path: Path, image: Pixels) -> None:
-    encoded = cv2.imencode(".jpg", image[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])[1]
     with replacing(path) as file:
-        file.write(encoded.tobytes())
+        file.write(encode_jpeg(image))

@@ -7,7 +7,7 @@ from darknet_py.boxes import Floats
 from darknet_py.media.images import Pixels, Size, image_size
 
 
-def network_input(image: Pixels, size: Size, letter_box: bool) -> Floats:
+def network_input(image: Pixels | Floats, size: Size, letter_box: bool) -> Floats:
     """The (height, width, channels) input in 0..1: stretched, or centred on grey."""
     if not letter_box:
         return stretch(image, size)
@@ -18,6 +18,22 @@ def network_input(image: Pixels, size: Size, letter_box: bool) -> Floats:
     return canvas
 
 
+def centre_crop(image: Pixels, size: Size) -> Floats:
+    """A classifier's input: the short side goes to the network's width, and the middle is taken."""
+    sides = image_size(image)
+    scaled = [side * size[0] // min(sides) for side in sides]
+    # Darknet repeats the edge where the network is the taller.
+    x, y = (
+        (np.arange(wanted) + int((have - wanted) / 2)).clip(0, have - 1)
+        for have, wanted in zip(scaled, size, strict=True)
+    )
+    return _sampled(
+        image,
+        x * (sides[0] - 1) / max(1, scaled[0] - 1),
+        y * (sides[1] - 1) / max(1, scaled[1] - 1),
+    )
+
+
 def undo_letterbox(boxes: Floats, source_size: Size, size: Size) -> Floats:
     """(N, 4) boxes relative to the letterboxed input, made relative to the image."""
     share = np.array(_letterboxed_size(source_size, size), np.float32) / np.array(size, np.float32)
@@ -26,22 +42,29 @@ def undo_letterbox(boxes: Floats, source_size: Size, size: Size) -> Floats:
     return np.hstack([(boxes[:, :2] - margin) / share, boxes[:, 2:] / share])
 
 
-def stretch(image: Pixels, size: Size) -> Floats:
+def stretch(image: Pixels | Floats, size: Size) -> Floats:
     """Bilinear in floats with the corner pixels aligned, which no OpenCV mode is."""
+    x, y = (np.linspace(0, old - 1, new) for old, new in zip(image_size(image), size, strict=True))
+    return _sampled(image, x, y)
+
+
+def _sampled(image: Pixels | Floats, x: NDArray[np.float64], y: NDArray[np.float64]) -> Floats:
+    """The image at each pair of the positions `x` and `y`, in 0..1."""
     channels = image.shape[2]
     flat = image.reshape(len(image), -1)
-    above, below, share = _neighbours(len(image), size[1])
+    above, below, share = _neighbours(len(image), y)
     rows = _blend(flat[above], flat[below], share[:, None])
 
-    left, right, share = _neighbours(image.shape[1], size[0])
+    left, right, share = _neighbours(image.shape[1], x)
     left, right = ((i[:, None] * channels + np.arange(channels)).ravel() for i in (left, right))
     resized = _blend(rows.take(left, axis=1), rows.take(right, axis=1), share.repeat(channels))
     resized /= 255
-    return resized.reshape(size[1], size[0], channels)
+    return resized.reshape(len(y), len(x), channels)
 
 
-def _neighbours(source: int, target: int) -> tuple[NDArray[np.intp], NDArray[np.intp], Floats]:
-    position = np.linspace(0, source - 1, target)
+def _neighbours(
+    source: int, position: NDArray[np.float64]
+) -> tuple[NDArray[np.intp], NDArray[np.intp], Floats]:
     before = position.astype(np.intp)
     return before, np.minimum(before + 1, source - 1), (position - before).astype(np.float32)
 

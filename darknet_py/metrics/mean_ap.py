@@ -11,6 +11,7 @@ from darknet_py.detections import ScoredBoxes
 
 Ints = NDArray[np.intp]
 _UNLINKED = -1
+_CURVE_POINTS = 101
 
 
 class Criteria(NamedTuple):
@@ -25,6 +26,7 @@ class Score:
 
     criteria: Criteria
     average_precision: NDArray[np.float64]
+    curves: NDArray[np.float64]  # (classes, 101) the best precision at each percent of recall
     truths: Ints
     true_positives: Ints
     false_positives: Ints
@@ -35,6 +37,11 @@ class Score:
     def mean_ap(self) -> float:
         """Darknet counts a class without truths as 0."""
         return float(self.average_precision.mean())
+
+    @property
+    def labelled_mean_ap(self) -> float:
+        """Over the classes that have truths."""
+        return float(self.average_precision.sum() / max(1, np.count_nonzero(self.truths)))
 
     @property
     def precision(self) -> float:
@@ -91,14 +98,11 @@ class Scorer:
         classes, scores, hits = map(np.concatenate, zip(*self._detections, strict=True))
         order = np.lexsort((-scores, classes))
         ends = np.bincount(classes, minlength=len(self._truths)).cumsum()
-        precisions = [
-            average_precision(class_hits, int(truths), self._criteria.points)
-            for class_hits, truths in zip(
-                np.split(hits[order], ends[:-1]), self._truths, strict=True
-            )
-        ]
+        ranked = list(zip(np.split(hits[order], ends[:-1]), self._truths.tolist(), strict=True))
+        precisions = np.array([average_precision(*one, self._criteria.points) for one in ranked])
+        curves = np.array([_precision_curve(*one, _CURVE_POINTS) for one in ranked])
         counts = self._truths, self._true, self._false
-        return Score(self._criteria, np.array(precisions), *counts, len(hits), self._iou_sum)
+        return Score(self._criteria, precisions, curves, *counts, len(hits), self._iou_sum)
 
     def _link(self, boxes: Floats, classes: Ints, truths: Floats) -> tuple[Ints, Floats]:
         """Each box's best truth and their IoU. Unlike COCO's, a taken truth has no runner-up."""
@@ -111,14 +115,19 @@ class Scorer:
 
 def average_precision(hits: NDArray[np.bool_], truth_count: int, points: int) -> float:
     """`hits` says which of one class's detections, the most confident first, are true."""
-    if not hits.any():
-        return 0.0
-    found = hits.cumsum()
-    envelope = np.maximum.accumulate((found / np.arange(1, len(hits) + 1))[::-1])[::-1]
-    if not points:
-        return float(envelope[hits].sum() / truth_count)
-    reached = np.searchsorted(found / truth_count, np.arange(points) / (points - 1))
-    return float(np.append(envelope, 0)[reached].mean())
+    if points:
+        return float(_precision_curve(hits, truth_count, points).mean())
+    return float(_envelope(hits)[hits].sum() / max(1, truth_count))
+
+
+def _precision_curve(hits: NDArray[np.bool_], truth_count: int, points: int) -> NDArray[np.float64]:
+    recall = hits.cumsum() / max(1, truth_count)
+    return np.append(_envelope(hits), 0)[recall.searchsorted(np.arange(points) / (points - 1))]
+
+
+def _envelope(hits: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """The best precision at each detection or after it."""
+    return np.maximum.accumulate((hits.cumsum() / np.arange(1, len(hits) + 1))[::-1])[::-1]
 
 
 def _first_to_each_truth(links: Ints, order: Ints) -> NDArray[np.bool_]:

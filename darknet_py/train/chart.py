@@ -1,7 +1,5 @@
-"""chart.png: the loss and the mAP over a run."""
+"""chart.png: the loss and the validation score over a run."""
 
-import io
-import warnings
 from array import array
 from pathlib import Path
 
@@ -11,14 +9,15 @@ from matplotlib.figure import Figure
 from darknet_py.cfg.plan import Plan
 from darknet_py.errors import DarknetError, warn
 from darknet_py.files import replacing
+from darknet_py.plots.png import encode_png
 
 _MOST_POINTS = 4000
 _LOSS_COLOUR, _MAP_COLOUR = "tab:blue", "tab:red"
 
 
 class Chart:
-    def __init__(self, plan: Plan, first_iteration: int) -> None:
-        self._plan = plan
+    def __init__(self, plan: Plan, first_iteration: int, metric: str) -> None:
+        self._plan, self._metric = plan, metric
         self._first_iteration = first_iteration
         self._losses = array("f")
         self._scores: dict[int, float] = {}
@@ -26,22 +25,19 @@ class Chart:
     def add_loss(self, average_loss: float) -> None:
         self._losses.append(average_loss)
 
-    def add_score(self, iteration: int, mean_ap: float) -> None:
-        self._scores[iteration] = 100 * mean_ap
+    def add_score(self, iteration: int, score: float) -> None:
+        self._scores[iteration] = 100 * score
 
-    def save(self, iou_thresh: float) -> None:
-        picture = io.BytesIO()
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph")  # a cfg's name in a script the font lacks
-            self._figure(iou_thresh).savefig(picture, format="png")
+    def save(self) -> None:
+        picture = encode_png(self._figure())
         try:
             for name in ("chart.png", f"chart_{self._plan.name}.png"):
                 with replacing(Path(name)) as file:
-                    file.write(picture.getvalue())
+                    file.write(picture)
         except DarknetError as error:  # a picture is no reason to lose a run
             warn(error.cause, error.where)
 
-    def _figure(self, iou_thresh: float) -> Figure:
+    def _figure(self) -> Figure:
         net, losses = self._plan.net, np.array(self._losses)
         figure = Figure((9, 6), dpi=110)
         figure.subplots_adjust(left=0.08, right=0.92, bottom=0.09, top=0.93)
@@ -61,7 +57,7 @@ class Chart:
             iterations, scores = list(self._scores), list(self._scores.values())
             right.plot(iterations, scores, "o-", color=_MAP_COLOUR, markersize=4, clip_on=False)
             right.set_ylim(0, 100)
-            right.set_ylabel(f"mAP@{iou_thresh:g} (%)", color=_MAP_COLOUR)
-            title += f", mAP {scores[-1]:.1f}% (best {max(scores):.1f}%)"
+            right.set_ylabel(f"{self._metric} (%)", color=_MAP_COLOUR)
+            title += f", {self._metric} {scores[-1]:.1f}% (best {max(scores):.1f}%)"
         axes.set_title(title, parse_math=False)
         return figure

@@ -15,12 +15,11 @@ from darknet_py.weights import read_seen
 
 class Checkpoints:
     def __init__(self, data: DataFile, plan: Plan) -> None:
-        self._folder = data.backup
+        self._folder = data.folder("backup")
         self._name = plan.name
         self._net = plan.net
-        self._numbered_every = data.count(
-            "saveweights", 1000 if plan.net.max_batches < 10000 else 10000
-        )
+        is_long_detector_run = plan.heads and plan.net.max_batches >= 10000
+        self._numbered_every = data.count("saveweights", 10000 if is_long_detector_run else 1000)
         self._last_every = data.count("savelast", 100)
         with explained("write checkpoints here", self._folder):
             self._folder.mkdir(parents=True, exist_ok=True)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from darknet_py.infer.classification import Accuracy
 from darknet_py.media.images import Size
 from darknet_py.metrics.mean_ap import Score
 
@@ -9,6 +10,7 @@ from darknet_py.metrics.mean_ap import Score
 class Iteration(NamedTuple):
     number: int
     total: int
+    epochs: float
     loss: float
     average_loss: float
     rate: float
@@ -20,7 +22,9 @@ class Iteration(NamedTuple):
 
 class Evaluation(NamedTuple):
     iteration: int
-    score: Score
+    metric: str
+    value: float
+    details: Score | Accuracy
     names: list[str]
     best: float
     is_best: bool
@@ -36,7 +40,7 @@ class Listener:
         """After each update."""
 
     def on_evaluation(self, evaluation: Evaluation) -> None:
-        """After each mAP run."""
+        """After each run over the valid list."""
 
     def wants_to_stop(self) -> bool:
         """Asked after each iteration. If so, the run saves `_last` and ends."""

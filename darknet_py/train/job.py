@@ -14,8 +14,8 @@ class Job:
     plan: Plan
     weights: Path | None = None  # a backbone, a trained network, or a checkpoint to resume
     clear: bool = False  # start at iteration 0 whatever the weights have seen
-    measure_map: bool = False
-    map_epochs: int = 4
+    validate: bool = False  # score the valid list now and then, and keep the best weights
+    validation_epochs: int = 4
     criteria: Criteria = field(default_factory=Criteria)
     seed: int = 0
     device: str = "auto"

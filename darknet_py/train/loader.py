@@ -28,7 +28,7 @@ class MiniBatch(NamedTuple):
 
 
 class _Source(Dataset[MiniBatch | Batch | DarknetError]):
-    def __init__(self, make: BatchMaker) -> None:
+    def __init__(self, make: BatchMaker[Any]) -> None:
         self._make = make
 
     def __getitem__(self, request: Request) -> MiniBatch | Batch | DarknetError:
@@ -55,7 +55,7 @@ def default_workers(compute: Compute) -> int:
 
 @contextmanager
 def loading(
-    make: BatchMaker, schedule: Schedule, iterations: range, workers: int, compute: Compute
+    make: BatchMaker[Any], schedule: Schedule, iterations: range, workers: int, compute: Compute
 ) -> Iterator[Iterator[MiniBatch]]:
     """Yields `subdivisions` mini-batches for each iteration, and stops the workers afterwards."""
     requests = (

@@ -8,7 +8,7 @@ from darknet_py.train.schedule import random_sizes
 
 
 def require_trainable(plan: Plan) -> None:
-    plan.require_detector()
+    plan.require_detector() if plan.heads else plan.require_classifier()
     net = plan.net
     if net.batch == 1:
         raise DarknetError(
@@ -24,11 +24,12 @@ def require_trainable(plan: Plan) -> None:
             f"{len(net.scales)} scales",
             net.place_of("scales" if net.scales else "policy"),
         )
-    for name in ("saturation", "exposure"):
+    for name in ("saturation", "exposure", *(() if plan.heads else ["aspect"])):
         if not getattr(net, name):
             raise DarknetError(f"{name} is a factor; 1 turns it off, not 0", net.place_of(name))
     _require_supported(plan)
     _require_random_sizes(plan)
+    _require_batch_statistics(plan)
 
 
 def _require_supported(plan: Plan) -> None:
@@ -41,6 +42,16 @@ def _require_supported(plan: Plan) -> None:
         if isinstance(layer, Convolutional) and (layer.cbn or layer.batch_normalize == 2):
             cause = "CmBN is not supported in training; use plain batch_normalize=1"
             raise DarknetError(cause, layer.place_of("cbn" if layer.cbn else "batch_normalize"))
+
+
+def _require_batch_statistics(plan: Plan) -> None:
+    for layer, shape in zip(plan.layers, plan.shapes, strict=True):
+        if "variance" in layer.arrays and plan.net.mini_batch * shape.height * shape.width == 1:
+            raise DarknetError(
+                f"batch norm in layer {layer.index} ({layer.section.place}) needs at least 2 "
+                "images in a mini-batch; lower subdivisions",
+                plan.net.place_of("subdivisions"),
+            )
 
 
 def _require_random_sizes(plan: Plan) -> None:

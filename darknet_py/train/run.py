@@ -11,12 +11,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from darknet_py.data.batches import BatchMaker
-from darknet_py.data.dataset import BAD_FILES, load_dataset, log_faults
+from darknet_py.data.faults import BAD_FILES, log_faults
 from darknet_py.data.randomness import Stream, generator
 from darknet_py.errors import DarknetError, warn
-from darknet_py.infer.evaluation import ValidationSet, evaluate, load_validation_set
-from darknet_py.infer.predictor import Predictor
+from darknet_py.infer.runtime import Runtime
+from darknet_py.infer.torch_engine import TorchEngine
 from darknet_py.nn.compute import choose_compute
 from darknet_py.train.chart import Chart
 from darknet_py.train.checkpoints import Checkpoints
@@ -27,8 +26,9 @@ from darknet_py.train.loader import MiniBatch, default_workers, loading
 from darknet_py.train.preflight import require_trainable
 from darknet_py.train.previews import PREVIEWED_IMAGES, write_previews
 from darknet_py.train.rates import learning_rate
-from darknet_py.train.schedule import Schedule, map_interval
+from darknet_py.train.schedule import Schedule, validation_interval
 from darknet_py.train.start import starting_network
+from darknet_py.train.tasks import task_for
 
 _CHART_INTERVAL = 100
 
@@ -44,22 +44,19 @@ class Run:
         self._job, self._listener = job, listener
         plan, data = job.plan, job.data
         require_trainable(plan)
-        self._names = data.class_names(plan)
         self._compute = choose_compute(job.device, job.precision, training=True)
         # As `detector map` would choose, so that the two print the same score.
         self._scoring_compute = choose_compute(job.device, job.precision, training=False)
-        train_list = data.existing("train")
         self._network = starting_network(job, listener)
-        self._dataset = load_dataset(train_list, plan.classes)
-        self._validation = load_validation_set(data, plan.classes) if job.measure_map else None
+        self._task = task_for(job)
         self._learner = Learner(self._network, self._compute)
         self._checkpoints = Checkpoints(data, plan)
 
-        interval = map_interval(plan, len(self._dataset), job.map_epochs)
-        self._schedule = Schedule(plan, job.seed, interval if job.measure_map else None)
+        interval = validation_interval(plan, len(self._task.batches.dataset), job.validation_epochs)
+        self._schedule = Schedule(plan, job.seed, interval if job.validate else None)
         done = plan.net.iterations_done(self._network.seen)
         self._iterations = range(done + 1, plan.net.max_batches + 1)
-        self._chart = Chart(plan, self._iterations.start)
+        self._chart = Chart(plan, self._iterations.start, self._task.metric)
         self._previous: Iteration | None = None
         self._pace = 0.0  # seconds per iteration, smoothed
         self._best = 0.0
@@ -70,11 +67,11 @@ class Run:
         job = self._job
         workers = default_workers(self._compute) if job.workers is None else job.workers
         self._listener.on_note(
-            f"Training {job.plan.name} on {len(self._dataset)} images, on {self._compute}, "
-            f"with seed {job.seed}."
+            f"Training {job.plan.name} on {len(self._task.batches.dataset)} images, "
+            f"on {self._compute}, with seed {job.seed}."
         )
         seen_at_start = self._network.seen
-        make = BatchMaker(self._dataset, job.plan, job.seed)
+        make = self._task.batches
         with loading(make, self._schedule, self._iterations, workers, self._compute) as batches:
             for number in self._iterations:
                 self._iterate(number, batches)
@@ -82,16 +79,16 @@ class Run:
                     # Only now: a run that fails at once, as for lack of memory, moves nothing.
                     self._claim_backup_folder(seen_at_start)
                 for path in self._checkpoints.due(number):
-                    self._network.save_weights(path)
+                    self._save(path)
                 is_last = number == self._iterations[-1]
                 if not is_last and self._listener.wants_to_stop():
-                    self._network.save_weights(self._checkpoints.path("last"))
-                    self._chart.save(job.criteria.iou_thresh)
+                    self._save(self._checkpoints.path("last"))
+                    self._chart.save()
                     return Outcome(self._checkpoints.path("last"), finished=False)
-                if self._validation and self._schedule.runs_map(number):
-                    self._measure_map(number, self._validation)
+                if self._schedule.validates(number):
+                    self._validate(number)
                 if is_last or number % _CHART_INTERVAL == 0:
-                    self._chart.save(job.criteria.iou_thresh)
+                    self._chart.save()
         return Outcome(self._checkpoints.path("final"), finished=True)
 
     def _iterate(self, number: int, batches: Iterator[MiniBatch]) -> None:
@@ -113,6 +110,7 @@ class Run:
         self._previous = Iteration(
             number=number,
             total=net.max_batches,
+            epochs=self._network.seen / len(self._task.batches.dataset),
             loss=loss,
             average_loss=0.9 * self._previous.average_loss + 0.1 * loss if self._previous else loss,
             rate=rate,
@@ -130,9 +128,12 @@ class Run:
             if unreadable := set(batch.unreadable) - self._unreadable:
                 self._unreadable |= unreadable
                 log_faults(BAD_FILES, sorted(unreadable))
-                warn(f"unreadable images are skipped (see {BAD_FILES})", self._dataset.source)
+                warn(
+                    f"unreadable images are skipped (see {BAD_FILES})",
+                    self._task.batches.dataset.source,
+                )
             if self._previews_left > 0:
-                write_previews(batch, number, subdivision * net.mini_batch, self._names)
+                write_previews(batch, number, subdivision * net.mini_batch, self._task)
                 self._previews_left -= net.mini_batch
             yield batch.images, batch.truths
 
@@ -142,20 +143,31 @@ class Run:
                 f"Earlier checkpoints that this run would overwrite are now in {aside}."
             )
         best = self._checkpoints.path("best")
-        if self._validation and best.exists():
+        if self._job.validate and best.exists():
             # Darknet forgets the best score on resuming, and overwrites _best with a worse one.
-            predictor = Predictor.load(self._job.plan, best, self._scoring_compute)
-            self._best = evaluate(predictor, self._validation, self._job.criteria).mean_ap
+            engine = Runtime(self._job.device, self._job.precision, "torch").load(
+                self._job.plan, best
+            )
+            self._best = self._task.score(engine)[0]
             self._listener.on_note(
                 f"{best} scores {self._best:.2%}; only a better one replaces it."
             )
 
-    def _measure_map(self, number: int, validation: ValidationSet) -> None:
-        predictor = Predictor(copy.deepcopy(self._network), self._scoring_compute)
-        score = evaluate(predictor, validation, self._job.criteria)
-        is_best = score.mean_ap >= self._best
+    def _save(self, path: Path) -> None:
+        self._network.save_weights(path)
+        if path == self._checkpoints.path("last") and self._learner.average.has_started:
+            self._learner.average.save_weights(self._checkpoints.path("ema"))
+
+    def _validate(self, number: int) -> None:
+        task = self._task
+        value, details = task.score(
+            TorchEngine(copy.deepcopy(self._network), self._scoring_compute)
+        )
+        is_best = value >= self._best
         if is_best:
-            self._best = score.mean_ap
+            self._best = value
             self._network.save_weights(self._checkpoints.path("best"))
-        self._chart.add_score(number, score.mean_ap)
-        self._listener.on_evaluation(Evaluation(number, score, self._names, self._best, is_best))
+        self._chart.add_score(number, value)
+        self._listener.on_evaluation(
+            Evaluation(number, task.metric, value, details, task.names, self._best, is_best)
+        )

@@ -1,4 +1,4 @@
-"""What happens at which iteration: the input size and the mAP runs."""
+"""What happens at which iteration: the input size and the validation runs."""
 
 import math
 from dataclasses import dataclass
@@ -18,21 +18,21 @@ _LARGEST_AT_THE_END = 100
 class Schedule:
     plan: Plan
     seed: int
-    map_interval: int | None  # None without -map
+    validation_interval: int | None  # None without -map or -topk
 
-    def runs_map(self, iteration: int) -> bool:
-        """Whether mAP is measured after this iteration."""
-        if self.map_interval is None:
+    def validates(self, iteration: int) -> bool:
+        """Whether the valid list is scored after this iteration."""
+        if self.validation_interval is None:
             return False
-        since_first = iteration - max(self.map_interval, self.plan.net.burn_in)
-        is_due = since_first >= 0 and since_first % self.map_interval == 0
+        since_first = iteration - max(self.validation_interval, self.plan.net.burn_in)
+        is_due = since_first >= 0 and since_first % self.validation_interval == 0
         return is_due or iteration == self.plan.net.max_batches
 
     def size_at(self, iteration: int) -> Size:
         net, limit = self.plan.net, _scale_limit(self.plan)
         drawn_after = (iteration - 1) // _ITERATIONS_PER_SHAPE * _ITERATIONS_PER_SHAPE
         # Darknet resizes for an mAP run and does not resize back until the next draw.
-        if not limit or any(map(self.runs_map, range(drawn_after + 1, iteration))):
+        if not limit or any(map(self.validates, range(drawn_after + 1, iteration))):
             return net.width, net.height
         # The largest comes first, so that a lack of memory shows at once.
         if drawn_after == 0 or drawn_after > net.max_batches - _LARGEST_AT_THE_END:
@@ -44,7 +44,7 @@ class Schedule:
         return (net.width, net.height) if scale < 1 and grew else (width, height)
 
 
-def map_interval(plan: Plan, images: int, epochs: int) -> int:
+def validation_interval(plan: Plan, images: int, epochs: int) -> int:
     return max(100, epochs * images // plan.net.images_per_iteration)
 
 
@@ -56,7 +56,7 @@ def random_sizes(plan: Plan) -> list[Size]:
 
 
 def _scale_limit(plan: Plan) -> float:
-    random = plan.heads[-1].random
+    random = plan.heads[-1].random if plan.heads else 0
     return 1.4 if random == 1 else random
 
 

@@ -127,6 +127,8 @@ class Yolo(Head):
     new_coords: bool = key(False, "Scaled-YOLOv4's decoding; the input has passed a logistic")
     nms_kind: NmsKind = key("default", "overlap measure of NMS; the last head decides")
     beta_nms: float = key(0.6, "exponent of diounms", 0)
+    thresh: float = key(0.2, "only for the cv2.dnn stand-in: lower scores become 0")
+    nms_threshold: float = key(0.0, "only for the cv2.dnn stand-in: run NMS inside the head")
 
     ignore_thresh: float = key(0.5, "a box that overlaps a truth more is not background")
     truth_thresh: float = key(1.0, "a box that overlaps a truth more is trained on it")

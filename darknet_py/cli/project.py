@@ -1,0 +1,55 @@
+"""From a command's arguments to its project's files and its network."""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import NamedTuple
+
+from darknet_py.cfg.data_file import DataFile, class_numbers, load_data_file
+from darknet_py.cfg.plan import Plan, load_plan
+from darknet_py.errors import DarknetError
+from darknet_py.infer.engine import Engine
+from darknet_py.infer.predictor import Predictor
+from darknet_py.infer.runtime import Runtime
+
+
+class Project(NamedTuple):
+    data: DataFile
+    plan: Plan
+    names: list[str]
+    files: list[Path]  # no output may replace one of these
+
+
+def detector_project(arguments: Namespace) -> Project:
+    return _project(arguments, is_detector=True)
+
+
+def classifier_project(arguments: Namespace) -> Project:
+    return _project(arguments, is_detector=False)
+
+
+def runtime_of(arguments: Namespace) -> Runtime:
+    return Runtime(arguments.device, arguments.precision, arguments.backend)
+
+
+def load_engine(arguments: Namespace, project: Project) -> Engine:
+    return runtime_of(arguments).load(project.plan, arguments.weights)
+
+
+def load_predictor(arguments: Namespace, project: Project) -> Predictor:
+    return Predictor(load_engine(arguments, project), arguments.letter_box)
+
+
+def _project(arguments: Namespace, is_detector: bool) -> Project:
+    named = load_data_file(arguments.data) if arguments.data else None
+    plan = load_plan(arguments.cfg, arguments.set)
+    plan.require_detector() if is_detector else plan.require_classifier()
+    guess = Path("cfg/coco.data" if is_detector else "cfg/imagenet1k.data")
+    data = named or DataFile(guess, {})
+    try:
+        data = named or load_data_file(guess)
+        names = data.class_names(plan)
+    except DarknetError:
+        if named:
+            raise
+        names = class_numbers(plan)
+    return Project(data, plan, names, [*data.files, plan.path, arguments.weights])

@@ -1,0 +1,1 @@
+"""Stand-ins for Darknet's darknet.py and for OpenCV 4's Darknet importer."""

@@ -1,0 +1,317 @@
+"""Darknet's `darknet.py`: write `from darknet_py.compat import darknet` for `import darknet`.
+
+Names and arguments are the original's. Where it would crash, this raises a DarknetError.
+"""
+
+import os
+import random
+from collections.abc import Iterable, Mapping, Sequence
+from ctypes import POINTER, Array, c_char_p, c_float, c_int, cast, pointer, string_at
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from darknet_py.boxes import Floats
+from darknet_py.cfg.data_file import load_data_file, read_names
+from darknet_py.cfg.layers.heads import OBJECTNESS
+from darknet_py.compat import structures
+from darknet_py.compat.model import Model
+from darknet_py.compat.structures import BOX, DETECTION, DETNUMPAIR, IMAGE, METADATA, planes_of
+from darknet_py.detections import ScoredBoxes
+from darknet_py.errors import DarknetError
+from darknet_py.infer.runtime import Runtime
+from darknet_py.media.images import Size, read_image
+from darknet_py.media.resize import network_input, undo_letterbox
+from darknet_py.nms import suppress, survivors
+
+__all__ = [
+    "BOX", "DETECTION", "DETNUMPAIR", "IMAGE", "METADATA", "POINTER", "bbox2points", "c_char_p",
+    "c_float", "c_int", "class_colors", "copy_image_from_bytes", "decode_detection",
+    "detect_image", "do_nms_obj", "do_nms_sort", "draw_boxes", "free_batch_detections",
+    "free_detections", "free_image", "free_network_ptr", "get_network_boxes", "letterbox_image",
+    "load_image", "load_meta", "load_net", "load_net_custom", "load_network", "make_image",
+    "network_height", "network_predict", "network_predict_batch", "network_width", "pointer",
+    "predict", "predict_image", "predict_image_letterbox", "print_detections", "remove_negatives",
+    "remove_negatives_faster", "rgbgr_image", "set_gpu",
+]  # fmt: skip
+
+AnyPath = str | bytes | os.PathLike[str]
+Box = tuple[float, float, float, float]  # centre and size
+Found = tuple[str, Any, Box]  # name, confidence, box
+Colour = tuple[int, ...]
+
+_runtime = Runtime()
+
+
+class _Pass:
+    """One run of a network. Indexing it reads the last layer's floats."""
+
+    def __init__(self, model: Model, inputs: Floats) -> None:
+        self._model, self._inputs = model, inputs
+        self.outputs = model.engine(inputs)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return self._last_layer[index].tolist()
+
+    @cached_property
+    def _last_layer(self) -> Floats:
+        plan = self._model.plan
+        if not plan.heads:
+            return self.outputs.ravel()
+        return self._model.layer_output(len(plan.layers) - 1, self._inputs).ravel()
+
+
+class _Network:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.size = model.plan.net.width, model.plan.net.height
+        self.latest: _Pass | None = None
+
+    def run(self, inputs: Floats) -> _Pass:
+        self.latest = latest = _Pass(self.model, inputs)
+        return latest
+
+    def fitted(self, image: IMAGE, letter_box: bool) -> Floats:
+        if image.c != (channels := self.model.plan.net.channels):
+            raise DarknetError(f"the image has {image.c} channels; the network takes {channels}")
+        return _resized(planes_of(image), self.size, letter_box)[None]
+
+    def batch_at(self, data: Any, count: int) -> Floats:
+        return np.ctypeslib.as_array(data, (count, *self.model.plan.layers[0].previous)).copy()
+
+    def candidates(
+        self, rows: Floats, size: Size, thresh: float, relative: int, letter: int
+    ) -> tuple[ScoredBoxes, Floats]:
+        """The boxes before NMS, and their objectness."""
+        self.model.plan.require_detector()
+        rows = rows[rows[:, OBJECTNESS] > thresh]
+        boxes, scores = ScoredBoxes.from_rows(rows, thresh)
+        boxes = undo_letterbox(boxes, size, self.size) if letter else boxes
+        boxes = boxes if relative else boxes * np.array(size * 2, np.float32)
+        return ScoredBoxes(boxes, scores), rows[:, OBJECTNESS]
+
+
+def set_gpu(index: int) -> None:
+    """For the networks loaded afterwards. As in a CPU build, without a GPU it does nothing."""
+    global _runtime
+    _runtime = Runtime("cpu") if index < 0 else Runtime.preferring_gpu(index)
+
+
+def load_net(cfg: AnyPath, weights: AnyPath, clear: int = 0) -> _Network:
+    return _Network(Model(os.fsdecode(cfg), os.fsdecode(weights), _runtime))
+
+
+def load_net_custom(cfg: AnyPath, weights: AnyPath, clear: int = 0, batch: int = 1) -> _Network:
+    """Any network takes any batch."""
+    return load_net(cfg, weights, clear)
+
+
+def load_meta(data_file: AnyPath) -> METADATA:
+    data = load_data_file(os.fsdecode(data_file))
+    key = "labels" if "labels" in data.entries and "names" not in data.entries else "names"
+    names = [name.encode() for name in read_names(data.existing(key))]
+    return METADATA(len(names), (c_char_p * len(names))(*names))
+
+
+def load_network(
+    config_file: AnyPath, data_file: AnyPath, weights: AnyPath, batch_size: int = 1
+) -> tuple[_Network, list[str], dict[str, Colour]]:
+    network = load_net(config_file, weights)
+    names = load_data_file(os.fsdecode(data_file)).class_names(network.model.plan)
+    return network, names, class_colors(names)
+
+
+def network_width(net: _Network) -> int:
+    return net.size[0]
+
+
+def network_height(net: _Network) -> int:
+    return net.size[1]
+
+
+def make_image(w: int, h: int, c: int) -> IMAGE:
+    return structures.image_of(np.zeros((c, h, w), np.float32))
+
+
+def load_image(path: AnyPath, w: int = 0, h: int = 0) -> IMAGE:
+    planes = read_image(Path(os.fsdecode(path))).transpose(2, 0, 1) / np.float32(255)
+    return structures.image_of(_resized(planes, (w, h), letter_box=False) if w and h else planes)
+
+
+def letterbox_image(im: IMAGE, w: int, h: int) -> IMAGE:
+    return structures.image_of(_resized(planes_of(im), (w, h), letter_box=True))
+
+
+def copy_image_from_bytes(im: IMAGE, data: Any) -> None:
+    """`data` is interleaved 8-bit RGB: bytes, or a c_char_p into an array."""
+    if isinstance(data, c_char_p):
+        data = string_at(data, im.h * im.w * im.c)
+    values = np.frombuffer(data, np.uint8)
+    if len(values) != im.h * im.w * im.c:
+        raise DarknetError(f"{len(values)} bytes do not fill an image of {im.w}x{im.h}x{im.c}")
+    interleaved = values.reshape(im.h, im.w, im.c)
+    np.divide(interleaved.transpose(2, 0, 1), np.float32(255), out=planes_of(im))
+
+
+def rgbgr_image(im: IMAGE) -> None:
+    planes_of(im)[:] = planes_of(im)[::-1].copy()
+
+
+def predict_image(net: _Network, im: IMAGE) -> _Pass:
+    return net.run(net.fitted(im, letter_box=False))
+
+
+def predict_image_letterbox(net: _Network, im: IMAGE) -> _Pass:
+    return net.run(net.fitted(im, letter_box=True))
+
+
+def network_predict(net: _Network, data: Any) -> _Pass:
+    return net.run(net.batch_at(data, 1))
+
+
+predict = network_predict
+
+
+def get_network_boxes(
+    net: _Network,
+    w: int,
+    h: int,
+    thresh: float,
+    hier: float,
+    map: Any,
+    relative: int,
+    pnum: Any,
+    letter: int = 0,
+) -> "Array[DETECTION]":
+    if net.latest is None:
+        raise DarknetError("call predict_image before get_network_boxes")
+    candidates = net.candidates(net.latest.outputs[0], (w, h), thresh, relative, letter)
+    detections = structures.detections_of(*candidates)
+    if pnum is not None:
+        cast(pointer(pnum) if isinstance(pnum, c_int) else pnum, POINTER(c_int))[0] = len(
+            detections
+        )
+    return detections
+
+
+def network_predict_batch(
+    net: _Network,
+    im: IMAGE,
+    batch: int,
+    w: int,
+    h: int,
+    thresh: float,
+    hier: float,
+    map: Any,
+    relative: int,
+    letter: int,
+) -> list[DETNUMPAIR]:
+    """`im` points to `batch` images of the network's size, whatever its own size says."""
+    each = (
+        structures.detections_of(*net.candidates(rows, (w, h), thresh, relative, letter))
+        for rows in net.run(net.batch_at(im.data, batch)).outputs
+    )
+    return [DETNUMPAIR(len(detections), detections) for detections in each]
+
+
+def do_nms_sort(dets: Any, num: int, classes: int, thresh: float) -> None:
+    boxes = structures.boxes_of(dets, num)
+    scores = [structures.scores_of(dets[index], classes) for index in range(num)]
+    for class_id, column in enumerate(np.array(scores).T):
+        rows = np.flatnonzero(column)
+        for row in np.delete(rows, survivors(boxes[rows], column[rows], thresh)):
+            scores[row][class_id] = 0
+
+
+def do_nms_obj(dets: Any, num: int, classes: int, thresh: float) -> None:
+    objectness = np.array([dets[index].objectness for index in range(num)], np.float32)
+    kept = survivors(structures.boxes_of(dets, num), objectness, thresh)
+    for index in np.delete(np.arange(num), kept).tolist():
+        dets[index].objectness = 0
+        structures.scores_of(dets[index], classes)[:] = 0
+
+
+def detect_image(
+    network: _Network,
+    class_names: Sequence[str],
+    image: IMAGE,
+    thresh: float = 0.5,
+    hier_thresh: float = 0.5,
+    nms: float = 0.45,
+) -> list[Found]:
+    [rows] = predict_image(network, image).outputs
+    found, _ = network.candidates(rows, (image.w, image.h), thresh, relative=0, letter=0)
+    # The original uses plain NMS whatever the cfg says.
+    boxes, scores = suppress(found, nms) if nms else found
+    named = [
+        (class_names[class_id], float(scores[row, class_id]), tuple(boxes[row].tolist()))
+        for row, class_id in np.argwhere(scores[:, : len(class_names)]).tolist()
+    ]
+    # It sorts the percentages as text, so "100.0" comes before "25.1".
+    return sorted(decode_detection(named), key=lambda found: found[1])
+
+
+def remove_negatives(detections: Any, class_names: Sequence[str], num: int) -> list[Found]:
+    named = []
+    for index, box in enumerate(structures.boxes_of(detections, num).tolist()):
+        scores = structures.scores_of(detections[index], len(class_names))
+        for class_id in np.flatnonzero(scores > 0).tolist():
+            named.append((class_names[class_id], float(scores[class_id]), tuple(box)))
+    return named
+
+
+def remove_negatives_faster(detections: Any, class_names: Sequence[str], num: int) -> list[Found]:
+    """Only each box's best class."""
+    boxes = structures.boxes_of(detections, num).tolist()
+    return [
+        (class_names[best], detections[index].prob[best], tuple(box))
+        for index, box in enumerate(boxes)
+        if (best := detections[index].best_class_idx) >= 0
+    ]
+
+
+def decode_detection(detections: Iterable[Found]) -> list[Found]:
+    return [(str(name), str(round(score * 100, 2)), box) for name, score, box in detections]
+
+
+def bbox2points(bbox: Box) -> tuple[int, int, int, int]:
+    x, y, w, h = bbox
+    return round(x - w / 2), round(y - h / 2), round(x + w / 2), round(y + h / 2)
+
+
+def class_colors(names: Iterable[str]) -> dict[str, Colour]:
+    """From `random`, which scripts seed to keep their colours."""
+    return {name: tuple(random.randint(0, 255) for _ in "bgr") for name in names}
+
+
+def draw_boxes(detections: Iterable[Found], image: Any, colors: Mapping[str, Colour]) -> Any:
+    for name, confidence, box in detections:
+        corners, caption = bbox2points(box), f"{name} [{float(confidence):.2f}]"
+        cv2.rectangle(image, corners[:2], corners[2:], colors[name])
+        origin = corners[0], corners[1] - 5
+        cv2.putText(image, caption, origin, cv2.FONT_HERSHEY_SIMPLEX, 0.5, colors[name], 2)
+    return image
+
+
+def print_detections(detections: Iterable[Found], coordinates: bool = False) -> None:
+    print("\nObjects:")
+    for name, confidence, (x, y, w, h) in detections:
+        # The original calls the centre left_x and top_y.
+        place = f"    (left_x: {x:.0f}   top_y:  {y:.0f}   width:   {w:.0f}   height:  {h:.0f})"
+        print(f"{name}: {confidence}%{place if coordinates else ''}")
+
+
+def _leave_to_python(*_: Any) -> None:
+    """Memory is freed when its last reference goes."""
+
+
+free_image = free_detections = free_batch_detections = free_network_ptr = _leave_to_python
+
+
+def _resized(planes: Floats, size: Size, letter_box: bool) -> Floats:
+    if planes.shape[:0:-1] == size:
+        return planes.copy()
+    return network_input(planes.transpose(1, 2, 0) * 255, size, letter_box).transpose(2, 0, 1)

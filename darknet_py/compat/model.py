@@ -1,0 +1,46 @@
+"""The network behind both stand-ins."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from darknet_py.boxes import Floats
+from darknet_py.cfg.plan import load_plan
+from darknet_py.files import StrPath
+from darknet_py.infer.engine import Engine
+from darknet_py.infer.runtime import Runtime
+from darknet_py.weights import read_weights
+
+if TYPE_CHECKING:
+    from darknet_py.nn.network import Network
+
+
+class Model:
+    def __init__(self, cfg: StrPath, weights: StrPath, runtime: Runtime) -> None:
+        self.plan = plan = load_plan(cfg)
+        for head in plan.heads:
+            head.check_anchors()
+        self._weights = read_weights(weights, plan)
+        self._weights.require(plan)
+        self.runtime = runtime
+        self._engines: dict[Runtime, Engine] = {}
+
+    @property
+    def engine(self) -> Engine:
+        if self.runtime not in self._engines:
+            self._engines = {self.runtime: self.runtime.build(self.plan, self._weights)}
+        return self._engines[self.runtime]
+
+    def layer_output(self, index: int, inputs: Floats) -> Floats:
+        """Engines give only final results, so this takes the slower way through torch."""
+        import torch
+
+        with torch.inference_mode():
+            return self._network.outputs_of([index], torch.tensor(inputs))[0].contiguous().numpy()
+
+    @cached_property
+    def _network(self) -> "Network":
+        from darknet_py.nn.network import Network
+
+        network = Network(self.plan)
+        network.load_weights(self._weights)
+        return network.eval()

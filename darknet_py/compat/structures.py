@@ -1,0 +1,73 @@
+"""darknet.py's C structures. Scripts build and read them, so they stay ctypes.
+
+Each keeps the array that it points into alive, and is freed like any Python object.
+"""
+
+from ctypes import POINTER, Array, Structure, c_char_p, c_float, c_int
+from typing import Any
+
+import numpy as np
+
+from darknet_py.boxes import Floats
+from darknet_py.detections import ScoredBoxes
+
+FloatPtr = POINTER(c_float)
+
+
+class BOX(Structure):
+    _fields_ = [(name, c_float) for name in "xywh"]
+
+
+class DETECTION(Structure):
+    _fields_ = (
+        ("bbox", BOX),
+        ("classes", c_int),
+        ("best_class_idx", c_int),
+        ("prob", FloatPtr),
+        ("objectness", c_float),
+    )
+
+
+class DETNUMPAIR(Structure):
+    _fields_ = (("num", c_int), ("dets", POINTER(DETECTION)))
+
+
+class IMAGE(Structure):
+    _fields_ = (("w", c_int), ("h", c_int), ("c", c_int), ("data", FloatPtr))
+
+
+class METADATA(Structure):
+    _fields_ = (("classes", c_int), ("names", POINTER(c_char_p)))
+
+
+def image_of(planes: Floats) -> IMAGE:
+    channels, height, width = planes.shape
+    return IMAGE(width, height, channels, pointer_to(planes))
+
+
+def planes_of(image: IMAGE) -> Floats:
+    """Its own memory, as (channels, height, width)."""
+    return np.ctypeslib.as_array(image.data, (image.c, image.h, image.w))
+
+
+def pointer_to(values: Floats) -> Any:
+    return np.ascontiguousarray(values, np.float32).ctypes.data_as(FloatPtr)
+
+
+def detections_of(found: ScoredBoxes, objectness: Floats) -> "Array[DETECTION]":
+    detections = (DETECTION * len(objectness))()
+    for index, (box, scores) in enumerate(zip(found.boxes.tolist(), found.scores, strict=True)):
+        best = int(scores.argmax()) if scores.any() else -1
+        own = pointer_to(scores)
+        detections[index] = DETECTION(BOX(*box), len(scores), best, own, objectness[index])
+    return detections
+
+
+def boxes_of(detections: Any, count: int) -> Floats:
+    boxes = [[getattr(detections[index].bbox, name) for name in "xywh"] for index in range(count)]
+    return np.array(boxes, np.float32).reshape(-1, 4)
+
+
+def scores_of(detection: DETECTION, classes: int) -> Floats:
+    """Its own memory."""
+    return np.ctypeslib.as_array(detection.prob, (min(classes, detection.classes),))

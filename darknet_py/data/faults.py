@@ -1,0 +1,23 @@
+"""Darknet's two logs of files and labels that could not be used."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from darknet_py.errors import DarknetError, warn
+from darknet_py.files import explained
+
+BAD_FILES = Path("bad.list")
+BAD_LABELS = Path("bad_label.list")
+
+
+def log_faults(log: Path, lines: Iterable[object]) -> None:
+    """Add the lines that `log` does not hold yet. A log that cannot be written stops nothing."""
+    try:
+        with explained("write it", log), log.open("a+", encoding="utf-8", errors="replace") as file:
+            file.seek(0)
+            known = set(file.read().splitlines())
+            file.writelines(
+                f"{line}\n" for line in dict.fromkeys(map(str, lines)) if line not in known
+            )
+    except DarknetError as error:
+        warn(str(error))

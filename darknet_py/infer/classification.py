@@ -1,0 +1,42 @@
+"""Running and scoring a classifier."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from darknet_py.boxes import Floats
+from darknet_py.data.classified import ClassifiedImages
+from darknet_py.infer.engine import Engine
+from darknet_py.infer.sweep import sweep
+from darknet_py.media.images import Pixels
+from darknet_py.media.resize import centre_crop
+
+
+class Accuracy(NamedTuple):
+    top: int  # how many guesses count for `among_top`
+    first: float
+    among_top: float
+
+
+def classify(engine: Engine, images: Sequence[Pixels]) -> list[Floats]:
+    """Each image's score for each class."""
+    size = engine.plan.net.width, engine.plan.net.height
+    inputs = np.stack([centre_crop(image, size) for image in images])
+    return list(engine(inputs.transpose(0, 3, 1, 2)))
+
+
+def best_classes(scores: Floats, count: int) -> list[int]:
+    return np.argsort(-scores, kind="stable")[:count].tolist()
+
+
+def running_accuracy(engine: Engine, dataset: ClassifiedImages, top: int) -> Iterator[Accuracy]:
+    """The accuracy so far, after each image."""
+    first = among_top = 0
+    results = sweep(engine, dataset.images, dataset.source, partial(classify, engine))
+    for index, scores in enumerate(results):
+        guesses = [] if scores is None else best_classes(scores, top)
+        first += dataset.classes[index] in guesses[:1]
+        among_top += dataset.classes[index] in guesses
+        yield Accuracy(top, first / (index + 1), among_top / (index + 1))

@@ -1,0 +1,140 @@
+"""Darknet's two HTTP streams. Each client has its own thread, so none can stall the sender."""
+
+import socket
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+from typing import Any
+
+from darknet_py.errors import DarknetError
+
+LOCAL_HOST = "127.0.0.1"
+_PATIENCE_SECONDS = 30  # with a client that neither sends nor takes a byte
+_FAREWELL_SECONDS = 1
+
+
+class Broadcast:
+    """Sends each published message to every client. A slow one misses the oldest, whole."""
+
+    content_type: str
+    backlog: int  # messages kept for each client
+    opening = separator = closing = b""
+
+    def __init__(self, host: str, port: int) -> None:
+        self._changed = threading.Condition()
+        self._clients: dict[int, deque[bytes]] = {}
+        self._greeting: list[bytes] = []
+        self._is_closed = False
+        try:
+            self._server = _Server(host, port, self)
+        except OSError as error:
+            cause = f"cannot listen on {host} port {port}: {error.strerror}"
+            raise DarknetError(cause) from None
+        shown_host = f"[{host}]" if ":" in host else host
+        self.url = f"http://{shown_host}:{self._server.server_address[1]}/"
+        threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
+
+    @property
+    def has_clients(self) -> bool:
+        return bool(self._clients)
+
+    def publish(self, message: bytes, lasting: bool = False) -> None:
+        """A `lasting` message also goes to those who connect before the next one."""
+        with self._changed:
+            self._greeting = [message] if lasting else []
+            for waiting in self._clients.values():
+                waiting.append(message)
+            self._changed.notify_all()
+
+    def close(self) -> None:
+        deadline = time.monotonic() + _FAREWELL_SECONDS
+        self._server.shutdown()
+        self._server.server_close()
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: not self._clients, deadline - time.monotonic())
+
+    def serve(self, client: BaseHTTPRequestHandler) -> None:
+        with self._changed:
+            waiting = self._clients[id(client)] = deque(self._greeting, self.backlog)
+        try:
+            client.send_response(200)
+            client.send_header("Content-Type", self.content_type)
+            client.send_header("Cache-Control", "no-store")
+            client.end_headers()
+            client.wfile.write(self.opening)
+            for number, message in enumerate(self._messages(waiting)):
+                client.wfile.write(self.separator * bool(number) + self._framed(message))
+            client.wfile.write(self.closing)
+        finally:
+            with self._changed:
+                del self._clients[id(client)]
+                self._changed.notify_all()
+
+    def _messages(self, waiting: deque[bytes]) -> Iterator[bytes]:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: waiting or self._is_closed)
+                if not waiting:
+                    return
+                message = waiting.popleft()
+            yield message
+
+    def _framed(self, message: bytes) -> bytes:
+        return message
+
+
+class JsonBroadcast(Broadcast):
+    """One endless array."""
+
+    content_type = "application/json"
+    backlog = 1000
+    opening, separator, closing = b"[\n", b", \n", b"\n]\n"
+
+
+class MjpegBroadcast(Broadcast):
+    """Messages are JPEG files."""
+
+    content_type = "multipart/x-mixed-replace; boundary=mjpegstream"
+    backlog = 1
+    opening = b"--mjpegstream\r\n"
+
+    def _framed(self, message: bytes) -> bytes:
+        # A browser shows a picture only once the boundary after it has come.
+        header = f"Content-Type: image/jpeg\r\nContent-Length: {len(message)}\r\n\r\n"
+        return header.encode() + message + b"\r\n" + self.opening
+
+
+class _Handler(BaseHTTPRequestHandler):
+    timeout = _PATIENCE_SECONDS
+    server: "_Server"
+
+    def handle(self) -> None:
+        with suppress(OSError):  # the client has gone
+            super().handle()
+
+    def do_GET(self) -> None:
+        if self.path == "/favicon.ico":  # or a browser would open a second stream
+            self.send_error(404)
+        else:
+            self.server.broadcast.serve(self)
+
+    def log_message(self, *_: Any, **__: Any) -> None:
+        """Clients are not news."""
+
+
+# Not HTTPServer, which looks the host's name up.
+class _Server(ThreadingTCPServer):
+    daemon_threads = True
+    # On Windows this would let two programs share the port.
+    allow_reuse_address = not hasattr(socket, "SO_EXCLUSIVEADDRUSE")
+
+    def __init__(self, host: str, port: int, broadcast: Broadcast) -> None:
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        self.broadcast = broadcast
+        super().__init__((host, port), _Handler)
