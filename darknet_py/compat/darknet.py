@@ -137,7 +137,8 @@ def make_image(w: int, h: int, c: int) -> IMAGE:
 
 
 def load_image(path: AnyPath, w: int = 0, h: int = 0) -> IMAGE:
-    planes = read_image(Path(os.fsdecode(path))).transpose(2, 0, 1) / np.float32(255)
+    planes = read_image(Path(os.fsdecode(path))).transpose(2, 0, 1).astype(np.float32)
+    planes /= 255
     return structures.image_of(_resized(planes, (w, h), letter_box=False) if w and h else planes)
 
 

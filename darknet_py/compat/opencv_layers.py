@@ -18,6 +18,7 @@ _NAMES_AND_TYPES: dict[type[Layer], tuple[str, str]] = {
     layers.ScaleChannels: ("scale_channels", "Scale"),
     layers.Sam: ("sam", "Eltwise"),
     layers.Softmax: ("softmax", "Softmax"),
+    layers.Crop: ("crop", "Slice"),
 }
 _ACTIVATION_TYPES = {"leaky": "ReLU", "relu": "ReLU", "logistic": "Sigmoid", "tanh": "TanH"}
 
@@ -25,7 +26,7 @@ _ACTIVATION_TYPES = {"leaky": "ReLU", "relu": "ReLU", "logistic": "Sigmoid", "ta
 class OpenCvLayer(NamedTuple):
     name: str
     type: str
-    index: int  # of the cfg's layer that it is a part of
+    cfg_index: int  # of the cfg's layer that it is a part of
 
 
 def opencv_layers(plan: Plan) -> list[OpenCvLayer]:

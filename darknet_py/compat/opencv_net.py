@@ -128,6 +128,6 @@ class Net:
 
     def _inner(self, layer: OpenCvLayer, blob: Floats) -> Floats:
         if layer.type == "Permute":
-            return self._model.layer_output(layer.index - 1, blob).transpose(0, 2, 3, 1).copy()
+            return self._model.layer_output(layer.cfg_index - 1, blob).transpose(0, 2, 3, 1).copy()
         # OpenCV too gives a convolution's name the result after its batch norm and activation.
-        return self._model.layer_output(layer.index, blob)
+        return self._model.layer_output(layer.cfg_index, blob)

@@ -51,7 +51,8 @@ def planes_of(image: IMAGE) -> Floats:
 
 
 def pointer_to(values: Floats) -> Any:
-    return np.ascontiguousarray(values, np.float32).ctypes.data_as(FloatPtr)
+    # Not NumPy's data_as, whose hold on the array is lost when a structure copies the pointer.
+    return (c_float * values.size).from_buffer(np.ascontiguousarray(values, np.float32))
 
 
 def detections_of(found: ScoredBoxes, objectness: Floats) -> "Array[DETECTION]":

@@ -15,24 +15,24 @@ def parse(line):
 def test_flags_stand_anywhere_with_one_dash_or_two():
     arguments = parse("-i 1 detector test -dont_show a.data --thresh .5 b.cfg c -hier .5 d.jpg")
     assert (arguments.device, arguments.thresh, arguments.dont_show) == ("cuda:1", 0.5, True)
-    assert [str(arguments.cfg), str(arguments.image)] == ["b.cfg", "d.jpg"]
+    assert [str(arguments.cfg), *arguments.images] == ["b.cfg", "d.jpg"]
 
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_example_in_the_help_parses(name):
     arguments = parse(f"{name} {COMMANDS[name].example.partition('<')[0]}")
-    assert (arguments.cfg.suffix, arguments.device) == (".cfg", "auto")
+    assert (arguments.cfg or arguments.data).suffix in (".cfg", ".data")
 
 
 @pytest.mark.parametrize(
     ("line", "message"),
     [
         ("detector tran a b", "did you mean 'detector train'"),
-        ("detector demo a b c", "'detector demo' is not supported"),
+        ("detector draw a b c", "'detector draw' is not supported"),
         ("detect a b -tresh .5", "unknown flag -tresh; did you mean -thresh"),
         ("detect a b -ext", "unknown flag -ext"),
         ("detect a b -thresh 25", "a number from 0 to 1"),
-        ("detect a b -save_labels", "-save_labels is not supported"),
+        ("detector demo a b c -http_post_host x", "-http_post_host is not supported"),
         ("detector map a b", "required: WEIGHTS"),
         ("detector map a b c -points 1", "at least 2"),
     ],
@@ -42,9 +42,13 @@ def test_mistakes_are_explained(line, message):
         parse(line)
 
 
-def test_a_flag_that_training_can_do_without_says_so():
-    with pytest.warns(DarknetWarning, match="-mjpeg_port is not supported"):
-        assert parse("detector train a b -mjpeg_port 8090 -map").map
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [("-chart old.png", "-chart is not supported"), ("-ext_output", "does nothing in 'detector")],
+)
+def test_a_flag_that_is_not_served_says_so(flag, message):
+    with pytest.warns(DarknetWarning, match=message):
+        assert parse(f"detector train a b {flag} -map").map
 
 
 @pytest.mark.parametrize(

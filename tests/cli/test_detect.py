@@ -101,3 +101,26 @@ def test_map_reads_the_difficult_list_and_counts_unreadable_images_as_missed(dar
     Path("difficult.txt").write_text("hard.jpg\nnone.jpg\n")
     Path("net.data").write_text("valid=train.txt\ndifficult=difficult.txt")
     assert counts()[0] < detections
+
+
+def copies(*paths):
+    for path in paths:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy("image.png", path)
+
+
+def test_a_pattern_saves_one_picture_each_even_for_namesakes(darknet, project):
+    copies("set/a/x.png", "set/b/x.png", "set/b/y.png")
+    assert darknet(f"{TEST} set/*/*.png -save_dir out").status == 0
+    assert sorted(path.name for path in Path("out").iterdir()) == ["x.jpg", "x_2.jpg", "y.jpg"]
+    assert "among the images" in darknet(f"{TEST} set/b -save_dir set/b").err
+
+
+def test_save_labels_keeps_existing_files_unless_told(darknet, project):
+    copies("set/new.png", "set/old.png")
+    Path("set/old.txt").write_text("mine")
+    assert "-overwrite replaces" in darknet(f"{TEST} set -save_labels").err
+    assert Path("set/old.txt").read_text() == "mine"
+    assert re.fullmatch(r"([012]( -?\d\.\d{4}){4}\n)+", Path("set/new.txt").read_text())
+    darknet(f"{TEST} set -save_labels -overwrite")
+    assert Path("set/old.txt").read_text() == Path("set/new.txt").read_text()

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
 
 BACKBONE_SHA256 = "3c794b8420b12ed2a609daa71d075880e7bd152671323f5eb3e8d9e57e31785b"
 NUMBER = r"-?\d+\.?\d*"
@@ -91,11 +93,32 @@ def test_ext_output(darknet, testdata, model):
 def test_map(darknet, model, flags, name):
     files, recorded = model
     got, expected = darknet(f"detector map {flags}", *files).out, (recorded / name).read_text()
-    got = re.sub("(?m)^\n", "", got)
+    got, cost = re.sub("(?m)^\n", "", got).split(" 14 of 80 classes have no labelled box")
+    assert "the other 66 average" in cost
     assert re.sub(NUMBER, "0", got) == re.sub(NUMBER, "0", expected)
     scores = [float(re.search(r"\) = (\S+), or", text)[1]) for text in (got, expected)]
     assert scores[0] == pytest.approx(scores[1], abs=0.001)
     assert re.findall(r"[TF]P = \d+", got) == re.findall(r"[TF]P = \d+", expected)
+
+
+def coco_figures(report):
+    return [float(figure) for figure in re.findall(r"\] = (\S+)", report)]
+
+
+def test_valid_and_map_coco_score_as_darknets_valid_did(darknet, testdata, model):
+    files, recorded = model
+    annotations = testdata / "datasets/coco74/instances.json"
+    expected = coco_figures((recorded / "pycocotools.txt").read_text())
+    assert darknet("detector valid", *files).status == 0
+    truth = COCO(annotations)
+    truth.dataset.setdefault("info", {})
+    scorer = COCOeval(truth, truth.loadRes("results/coco_results.json"), "bbox")
+    scorer.evaluate()
+    scorer.accumulate()
+    scorer.summarize()
+    assert list(scorer.stats) == pytest.approx(expected, abs=0.002)
+    report = darknet("detector map -coco", annotations, *files).out
+    assert coco_figures(report) == pytest.approx(expected, abs=0.002)
 
 
 def test_partial_reproduces_the_official_backbone(darknet, tiny_weights):

@@ -220,5 +220,5 @@ def test_a_terminal_shows_a_bar_instead_of_lines(project, monkeypatch):
         while b"Saved" not in shown:
             shown += screen.read(4096)
         process.wait()
-    assert re.search(rb"12/12.*loss \S+ rate \S+ \S+ img/s best mAP \S+% 0:00:00 left", shown)
+    assert re.search(rb"12/12.*loss \S+ rate \S+ \S+ img/s best \S+% 0:00:00 left", shown)
     assert b"avg loss" not in shown

@@ -3,7 +3,7 @@ import pytest
 
 from darknet_py.cfg.plan import load_plan
 from darknet_py.train.rates import learning_rate
-from darknet_py.train.schedule import Schedule, map_interval, random_sizes
+from darknet_py.train.schedule import Schedule, random_sizes, validation_interval
 from tests.support import recordings
 
 
@@ -39,8 +39,8 @@ def test_yolov4_spans_480_to_896():
 
 
 def test_map_runs_after_burn_in_at_its_interval_and_at_the_end():
-    schedule = Schedule(tiny(), 0, map_interval(tiny(), images=24_080, epochs=4))
-    assert list(filter(schedule.runs_map, range(1, 5001))) == [1505, 3010, 4515, 5000]
+    schedule = Schedule(tiny(), 0, validation_interval(tiny(), images=24_080, epochs=4))
+    assert list(filter(schedule.validates, range(1, 5001))) == [1505, 3010, 4515, 5000]
     assert {schedule.size_at(iteration) for iteration in range(1506, 1511)} == {(416, 416)}
-    schedule = Schedule(tiny(), 0, map_interval(tiny(), images=10, epochs=4))
-    assert list(filter(schedule.runs_map, range(1, 1201))) == [1000, 1100, 1200]
+    schedule = Schedule(tiny(), 0, validation_interval(tiny(), images=10, epochs=4))
+    assert list(filter(schedule.validates, range(1, 1201))) == [1000, 1100, 1200]

@@ -1,0 +1,71 @@
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from darknet_py.media.images import read_image
+from tests.support import edit
+
+FILES = "net.data net.cfg start.weights"
+
+
+@pytest.fixture
+def self_labelled(darknet, project):
+    """The image's labels are the network's own most confident boxes."""
+    darknet(f"detector test {FILES} image.png -thresh .3 -save_labels -overwrite")
+
+
+def test_voc_and_coco_files_hold_the_same_boxes(darknet, project):
+    Path("net.names").write_text("a\n../../b\nc/d\n")
+    assert darknet(f"detector valid {FILES} -out run_").status == 0
+    files = sorted(path.name for path in Path("results").iterdir())
+    assert files == ["run_.._.._b.txt", "run_a.txt", "run_c_d.txt"]
+    edit("net.data", "backup=", "eval=coco\nbackup=")
+    darknet(f"detector valid {FILES}")
+    found = json.loads(Path("results/coco_results.json").read_text())
+    coco = np.array([[x["score"], *x["bbox"][:2]] for x in found if x["category_id"] == 1])
+    voc = np.loadtxt("results/run_a.txt", usecols=(1, 2, 3))
+    np.testing.assert_allclose(voc, coco + np.array([0, 1, 1]), atol=1e-5)
+
+
+def test_a_format_that_is_not_served_is_refused(darknet, project):
+    edit("net.data", "backup=", "eval=kitti\nbackup=")
+    assert re.search(r"net.data:\d: eval=kitti is not", darknet(f"detector valid {FILES}").err)
+
+
+def test_recall_finds_the_networks_own_boxes(darknet, self_labelled):
+    line = darknet(f"detector recall {FILES}").err
+    found, total = map(int, re.match(r" +0 +(\d+) +(\d+)\tRPs/Img: \S+\tIOU: ", line).groups())
+    assert total >= found > 0.6 * total
+
+
+def test_coco_figures_from_labels_and_plots(darknet, self_labelled):
+    result = darknet(f"detector map -coco {FILES} -plots")
+    figures = re.findall(r"\] = (\S+)", result.out)
+    assert (result.status, len(figures)) == (0, 12)
+    assert float(figures[1]) > 0.2
+    for name in ("precision_recall", "confusion"):
+        assert read_image(f"results/net_{name}.png").std() > 0
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [("{\n,", "a.json:2: this is not JSON"), ("{}", "'categories' is missing")]
+)
+def test_a_bad_annotations_file_is_named(darknet, project, text, message):
+    Path("a.json").write_text(text)
+    assert message in darknet(f"detector map {FILES} -coco a.json").err
+
+
+def test_calc_anchors_finds_the_clusters_in_darknets_files(darknet, project):
+    sizes = np.repeat([[0.5, 0.25], [0.1, 0.2]], 30, 0)
+    sizes += np.random.default_rng(0).normal(0, 0.002, sizes.shape)
+    Path("image.txt").write_text("".join(f"1 .5 .5 {w} {h}\n" for w, h in sizes))
+    output = darknet(
+        "detector calc_anchors net.data -num_of_clusters 2 -width 100 -height 200 -show"
+    )
+    assert Path("anchors.txt").read_text() == " 10, 40,  50, 50"
+    assert Path("counters_per_class.txt").read_text() == "counters_per_class = 0, 60, 0"
+    assert float(re.search(r"avg IoU = (\S+) %", output.out)[1]) > 95
+    assert read_image("anchors.png").std() > 0

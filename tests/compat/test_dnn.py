@@ -1,0 +1,31 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from darknet_py import DarknetError
+from darknet_py.compat import dnn
+from tests.compat.opencv_calls import answers
+
+
+def test_answers_are_those_recorded_from_opencv_4(project):
+    expected = np.load(Path(__file__).with_name("opencv4.npz"))
+    for name, got in answers(dnn).items():
+        assert (got.shape, got.dtype.kind) == (expected[name].shape, expected[name].dtype.kind)
+        if got.dtype.kind == "f":
+            np.testing.assert_allclose(got, expected[name], atol=1e-4, err_msg=name)
+        else:
+            np.testing.assert_array_equal(got, expected[name], name)
+
+
+def test_files_may_be_given_as_bytes_and_mistakes_are_explained(project):
+    net = dnn.readNetFromDarknet(
+        np.fromfile("net.cfg", np.uint8), Path("start.weights").read_bytes()
+    )
+    with pytest.raises(DarknetError, match="call setInput"):
+        net.forward()
+    with pytest.raises(DarknetError, match="blobFromImage"):
+        net.setInput(np.zeros((64, 96, 3)))
+    net.setInput(np.zeros((1, 3, 64, 96)))
+    with pytest.raises(DarknetError, match="did you mean yolo_14"):
+        net.forward("yolo_41")
