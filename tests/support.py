@@ -27,7 +27,7 @@ UNRECORDED_LAYERS = [
     "[connected] output=5 batch_normalize=1",
     "[lrn] size=3 alpha=.1",
     "[reorg] stride=2 reverse=1",
-    "[reorg3d] stride=2 reverse=1",
+    "[conv] filters=16 [reorg3d] stride=2 reverse=1",
     "[max] size=3 maxpool_zero_nonmax=1",
     "[max] stride=2 [shortcut] from=0",
     "[upsample] [shortcut] from=0",

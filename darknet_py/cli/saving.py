@@ -4,6 +4,9 @@ from collections.abc import Iterable, Sequence
 from itertools import chain, count
 from pathlib import Path
 
+import numpy as np
+
+from darknet_py.boxes import from_corners, to_corners
 from darknet_py.data.lists import label_to_write
 from darknet_py.detections import ScoredBoxes
 from darknet_py.errors import DarknetError, warn
@@ -45,8 +48,11 @@ class LabelSaver:
             self._kept.append(path)
             return
         refuse_overwriting(path, self._inputs)
+        # Darknet writes boxes as they are, but one larger than its image is no valid label.
+        fits = ((found.boxes > 0) & (found.boxes <= 1)).all(axis=1, keepdims=True)
+        boxes = np.where(fits, found.boxes, from_corners(to_corners(found.boxes).clip(0, 1)))
         with replacing(path) as file:
-            for box, class_id in zip(found.boxes, found.scores.argmax(axis=1), strict=True):
+            for box, class_id in zip(boxes, found.scores.argmax(axis=1), strict=True):
                 file.write(f"{class_id} {' '.join(f'{value:2.4f}' for value in box)}\n".encode())
 
     def close(self) -> None:

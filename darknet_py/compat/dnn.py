@@ -1,6 +1,6 @@
 """OpenCV 4's Darknet importer: import this and write `dnn` for `cv2.dnn`.
 
-What is not defined here, such as `blobFromImage`, `NMSBoxes` and the constants, is OpenCV's own.
+What is not defined here, such as `blobFromImage` and the constants, is OpenCV's own.
 """
 
 import os
@@ -12,9 +12,12 @@ import cv2
 import numpy as np
 
 from darknet_py.cfg.layers.heads import FIRST_CLASS
+from darknet_py.compat.indices import Indices
 from darknet_py.compat.model import Model
 from darknet_py.compat.opencv_net import ON_CPU, Net
 from darknet_py.errors import DarknetError
+
+_OPENCV_EPSILON = 1e-6  # a tenth of Darknet's; scripts were tuned on the scores that this gives
 
 
 def __getattr__(name: str) -> Any:
@@ -33,7 +36,7 @@ def readNetFromDarknet(cfgFile: Any, darknetModel: Any = None) -> Net:
             paths.append(Path(given) if _is_path(given) else Path(folder, name))
             if not _is_path(given):
                 paths[-1].write_bytes(bytes(given))
-        return Net(Model(paths[0], paths[1], ON_CPU))
+        return Net(Model(paths[0], paths[1], ON_CPU, _OPENCV_EPSILON))
 
 
 def readNet(model: Any, config: Any = "", framework: Any = "") -> Any:
@@ -45,6 +48,11 @@ def readNet(model: Any, config: Any = "", framework: Any = "") -> Any:
         return cv2.dnn.readNet(model, config, framework)
     is_cfg_first = suffixes[0] == ".cfg" or suffixes[1] == ".weights"
     return readNetFromDarknet(*((model, config) if is_cfg_first else (config, model)))
+
+
+def NMSBoxes(*arguments: Any, **named: Any) -> Any:
+    kept = cv2.dnn.NMSBoxes(*arguments, **named)
+    return Indices.of(kept) if len(kept) else kept
 
 
 class DetectionModel:

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from darknet_py.boxes import Floats
+from darknet_py.cfg.layers.weighted import BATCH_NORM_EPSILON
 from darknet_py.cfg.plan import load_plan
 from darknet_py.files import StrPath
 from darknet_py.infer.engine import Engine
@@ -15,12 +16,18 @@ if TYPE_CHECKING:
 
 
 class Model:
-    def __init__(self, cfg: StrPath, weights: StrPath, runtime: Runtime) -> None:
+    def __init__(
+        self, cfg: StrPath, weights: StrPath, runtime: Runtime, epsilon: float = BATCH_NORM_EPSILON
+    ) -> None:
+        """`epsilon` is what batch norm adds to each variance."""
         self.plan = plan = load_plan(cfg)
         for head in plan.heads:
             head.check_anchors()
         self._weights = read_weights(weights, plan)
         self._weights.require(plan)
+        for arrays in self._weights.layers.values():
+            if "variance" in arrays:
+                arrays["variance"][:] += epsilon - BATCH_NORM_EPSILON
         self.runtime = runtime
         self._engines: dict[Runtime, Engine] = {}
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from darknet_py.boxes import Floats
 from darknet_py.cfg import layers
 from darknet_py.cfg.layers.heads import FIRST_CLASS, OBJECTNESS
+from darknet_py.compat.indices import Indices
 from darknet_py.compat.model import Model
 from darknet_py.compat.opencv_layers import OpenCvLayer, opencv_layers
 from darknet_py.errors import DarknetError, excerpt, suggestion
@@ -59,7 +60,7 @@ class Net:
 
     def getUnconnectedOutLayers(self) -> NDArray[np.int32]:
         heads = [n for n, layer in enumerate(self._layers, 1) if layer.type == "Region"]
-        return np.array(heads or [len(self._layers)], np.int32)
+        return Indices.of(heads or [len(self._layers)])
 
     def getUnconnectedOutLayersNames(self) -> tuple[str, ...]:
         return tuple(self.getLayer(number).name for number in self.getUnconnectedOutLayers())

@@ -52,7 +52,7 @@ def planes_of(image: IMAGE) -> Floats:
 
 def pointer_to(values: Floats) -> Any:
     # Not NumPy's data_as, whose hold on the array is lost when a structure copies the pointer.
-    return (c_float * values.size).from_buffer(np.ascontiguousarray(values, np.float32))
+    return (c_float * values.size).from_buffer(np.ascontiguousarray(values, np.float32).data)
 
 
 def detections_of(found: ScoredBoxes, objectness: Floats) -> "Array[DETECTION]":

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from darknet_py.cfg import layers
+from darknet_py.cfg.layers.weighted import BATCH_NORM_EPSILON
 from darknet_py.nn.activations import ACTIVATIONS
 from darknet_py.nn.module import LayerModule
 from darknet_py.nn.resampling import antialias
@@ -24,7 +25,7 @@ def _initialise(kernel: Tensor, bias: Tensor | None, inputs: int) -> None:
 
 def _batch_norm(channels: int) -> nn.BatchNorm2d:
     """With the momentum of Darknet's cuDNN build, whose rolling variance starts at 0, not 1."""
-    norm = nn.BatchNorm2d(channels, eps=1e-5, momentum=0.01)
+    norm = nn.BatchNorm2d(channels, eps=BATCH_NORM_EPSILON, momentum=0.01)
     cast(Tensor, norm.running_var).zero_()
     return norm
 

@@ -29,3 +29,11 @@ def test_files_may_be_given_as_bytes_and_mistakes_are_explained(project):
     net.setInput(np.zeros((1, 3, 64, 96)))
     with pytest.raises(DarknetError, match="did you mean yolo_14"):
         net.forward("yolo_41")
+
+
+def test_indices_read_as_before_and_after_opencv_4_5_4(project):
+    net = dnn.readNet("net.cfg", "start.weights")
+    names, ids = net.getLayerNames(), net.getUnconnectedOutLayers()
+    assert [names[i[0] - 1] for i in ids] == [names[i - 1] for i in ids] == ["yolo_14", "yolo_20"]
+    kept = dnn.NMSBoxes([[0, 0, 9, 9], [0, 0, 9, 8]], [0.5, 0.9], 0.1, 0.4)
+    assert [i[0] for i in kept] == list(kept.flatten()) == [1]

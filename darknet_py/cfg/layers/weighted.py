@@ -10,6 +10,7 @@ from darknet_py.cfg.layers.resampling import Strided
 from darknet_py.errors import DarknetError
 
 BATCH_NORM_ARRAYS = ("scale", "mean", "variance")
+BATCH_NORM_EPSILON = 1e-5
 
 
 @dataclass(frozen=True, kw_only=True)
