@@ -19,11 +19,18 @@ def from_corners(corners: Floats) -> Floats:
 
 def pairwise_iou(first: Floats, second: Floats) -> Floats:
     """(N, 4) and (M, 4) boxes to their (N, M) intersections over unions."""
-    (l1, t1, r1, b1), (l2, t2, r2, b2) = to_corners(first).T[..., None], to_corners(second).T
-    shared = (np.minimum(r1, r2) - np.maximum(l1, l2)).clip(0)
-    shared *= (np.minimum(b1, b2) - np.maximum(t1, t2)).clip(0)
-    union = (first[:, 2] * first[:, 3])[:, None] + second[:, 2] * second[:, 3] - shared
-    return _ratio(shared, union)
+    return paired_iou(first[:, None], second[None])
+
+
+def paired_iou(first: Floats, second: Floats) -> Floats:
+    """For (..., 4) boxes that broadcast together."""
+
+    def shared_side(axis: int) -> Floats:
+        (a, r), (b, s) = ((x[..., axis], x[..., axis + 2] / 2) for x in (first, second))
+        return np.maximum(np.minimum(a + r, b + s) - np.maximum(a - r, b - s), 0)
+
+    shared = shared_side(0) * shared_side(1)
+    return _ratio(shared, first[..., 2] * first[..., 3] + second[..., 2] * second[..., 3] - shared)
 
 
 def centre_distance(first: Floats, second: Floats) -> Floats:
@@ -34,4 +41,4 @@ def centre_distance(first: Floats, second: Floats) -> Floats:
 
 
 def _ratio(numerator: Floats, denominator: Floats) -> Floats:
-    return numerator / denominator.clip(np.finfo(np.float32).tiny)
+    return numerator / np.maximum(denominator, 1e-38, dtype=np.float32)

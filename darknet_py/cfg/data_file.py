@@ -1,6 +1,7 @@
 """A project's .data file, and the lists of classes that go with it."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
@@ -45,6 +46,14 @@ class DataFile:
     @property
     def valid(self) -> Path:
         return self.existing("valid" if "valid" in self.entries else "train")
+
+    @property
+    def own_images(self) -> Path | None:
+        """The train list, or else the valid one, if either is there."""
+        for key in ("train", "valid"):
+            with suppress(DarknetError):
+                return self.existing(key)
+        return None
 
     def folder(self, key: str) -> Path:
         """The folder to write in that `key` names. Without the key, it has the key's name."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 _DEVICE = ("device", "i", "gpus", "nogpu", "precision")
-_RUNTIME = (*_DEVICE, "backend")
+_RUNTIME = (*_DEVICE, "backend", "calibrate")
 _TRAIN = ("clear", "show_imgs", "seed", "workers", *_DEVICE)
 _TEST = (
     "thresh", "ext_output", "out", "save_dir", "save_labels", "overwrite", "letter_box",
@@ -116,6 +116,13 @@ COMMANDS = {
         "cfg/csdarknet53-omega.cfg csdarknet53-omega_final.weights dog.jpg",
         "classify:predict",
         defaults={"data": None, "t": 5},
+    ),
+    "export": Command(
+        "Write an ONNX file, and check its answers against the network's.",
+        "cfg weights output",
+        ("names", "width", "height", "nms", "thresh", "letter_box", "precision", "calibrate"),
+        "cfg/yolov4-tiny.cfg yolov4-tiny.weights tiny.onnx -nms",
+        "export:run",
     ),
     "partial": Command(
         "Save a network's first layers, as a start for training.",

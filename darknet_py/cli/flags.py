@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from darknet_py.files import locate
+
 
 def _ranged(
     kind: Callable[[str], float], low: float, high: float, what: str
@@ -101,11 +103,18 @@ FLAGS: dict[str, dict[str, Any]] = {
     "gpus": {"type": _gpu_index, "dest": "device", "metavar": "N", "help": "-device cuda:N"},
     "nogpu": {"action": "store_const", "const": "cpu", "dest": "device", "help": "-device cpu"},
     "precision": {
-        "choices": ("auto", "fp32", "bf16", "fp16"),
+        "choices": ("auto", "fp32", "bf16", "fp16", "int8"),
         "default": "auto",
         "help": "auto is mixed precision on CUDA and fp32 elsewhere",
     },
-    "backend": {"choices": ("auto", "torch"), "default": "auto", "help": "what runs the network"},
+    "backend": {
+        "choices": ("auto", "openvino", "onnxruntime", "torch"),
+        "default": "auto",
+        "help": "auto is OpenVINO on a CPU and torch on a GPU",
+    },
+    "calibrate": _value(locate, None, "IMAGES", "a folder or a list that sets int8's ranges"),
+    "nms": _switch("put the score threshold and NMS into the graph"),
+    "names": _value(locate, None, "FILE", "the class names: a .names or a .data file"),
     "set": {
         "action": "append",
         "default": [],

@@ -27,12 +27,15 @@ def classifier_project(arguments: Namespace) -> Project:
     return _project(arguments, is_detector=False)
 
 
-def runtime_of(arguments: Namespace) -> Runtime:
-    return Runtime(arguments.device, arguments.precision, arguments.backend)
+def runtime_of(arguments: Namespace, data: DataFile | None = None) -> Runtime:
+    calibration = arguments.calibrate
+    if arguments.precision == "int8" and not calibration and data:
+        calibration = data.own_images
+    return Runtime(arguments.device, arguments.precision, arguments.backend, calibration)
 
 
 def load_engine(arguments: Namespace, project: Project) -> Engine:
-    return runtime_of(arguments).load(project.plan, arguments.weights)
+    return runtime_of(arguments, project.data).load(project.plan, arguments.weights)
 
 
 def load_predictor(arguments: Namespace, project: Project) -> Predictor:

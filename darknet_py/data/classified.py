@@ -24,7 +24,7 @@ class ClassifiedImages:
 
 def load_classified(source: Path, labels: Sequence[str]) -> ClassifiedImages:
     """`source` is a list, a folder of images, or a folder with a subfolder for each class."""
-    images = _in_subfolders(source) or read_image_list(source)
+    images = in_subfolders(source) or read_image_list(source)
     require_a_readable_image(images, source)
     numbers = {label: number for number, label in enumerate(labels) if label}
     folders = {image.parent.name for image in images}
@@ -36,7 +36,7 @@ def load_classified(source: Path, labels: Sequence[str]) -> ClassifiedImages:
     return ClassifiedImages(source, [str(image) for image in images], np.array(classes))
 
 
-def _in_subfolders(source: Path) -> list[Path]:
+def in_subfolders(source: Path) -> list[Path]:
     if not source.is_dir() or images_in(source):
         return []
     with explained("list it", source):

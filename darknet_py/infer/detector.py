@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import overload
-
-import torch
+from pathlib import Path
+from typing import TYPE_CHECKING, overload
 
 from darknet_py.cfg.data_file import class_numbers, read_names
 from darknet_py.cfg.plan import Plan, load_plan
@@ -14,6 +13,9 @@ from darknet_py.files import StrPath
 from darknet_py.infer.predictor import NMS_THRESH, Predictor
 from darknet_py.infer.runtime import Runtime
 from darknet_py.media.images import ImageSource, image_size, load_image
+
+if TYPE_CHECKING:
+    import torch
 
 Names = StrPath | Sequence[str] | Mapping[int, str]
 
@@ -33,14 +35,17 @@ class Detector:
         weights: StrPath,
         names: Names | None = None,
         *,
-        device: str | torch.device = "auto",
+        device: "str | torch.device" = "auto",
         backend: str = "auto",
         precision: str = "auto",
         letter_box: bool = False,
+        calibrate: StrPath | None = None,
     ) -> None:
         plan = load_plan(cfg)
         plan.require_detector()
-        engine = Runtime(str(device), precision, backend).load(plan, weights)
+        engine = Runtime(
+            str(device), precision, backend, Path(calibrate) if calibrate else None
+        ).load(plan, weights)
         self._predictor = Predictor(engine, letter_box)
         self.names = _fitting_names(names, plan)
 

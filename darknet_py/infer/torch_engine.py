@@ -1,13 +1,28 @@
-"""Inference in PyTorch."""
+"""Inference in PyTorch. On a GPU only bytes go in, and only the likely rows come back."""
 
+import copy
+import threading
+from collections.abc import Callable, Sequence
+
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from darknet_py.boxes import Floats
+from darknet_py.cfg.layers.heads import OBJECTNESS
+from darknet_py.cfg.plan import Plan
 from darknet_py.infer.engine import Engine
-from darknet_py.nn.compute import Compute
+from darknet_py.media.images import Pixels, image_size
+from darknet_py.media.resize import letterboxed_size
+from darknet_py.nn.compute import Compute, choose_compute
 from darknet_py.nn.module import size_of
 from darknet_py.nn.network import Network
+from darknet_py.weights import Weights
+
+_Pass = Callable[[Tensor], tuple[Tensor, Tensor]]
+_GRAPHS_KEPT = 4
+_WARM_UP_PASSES = 2
 
 
 class TorchEngine(Engine):
@@ -15,23 +30,108 @@ class TorchEngine(Engine):
         """Takes `network` over and folds its batch norm."""
         super().__init__(network.plan)
         self.compute = compute
-        self.network = network.fold_batch_norm().to(compute.device)
         self.batch_size = 1 if compute.device.type == "cpu" else 8
+        self._exact = self._fast = network.fold_batch_norm().to(compute.device)
+        if compute.dtype != torch.float32:
+            # Or autocast would convert every kernel for every image.
+            self._fast = copy.deepcopy(network)
+            for module in self._fast.modules():
+                if isinstance(module, torch.nn.Conv2d):
+                    module.to(compute.dtype)
+        self._graphs: dict[torch.Size, _Pass] = {}
+        self._last_shape = torch.Size()
+        self._turn = threading.Lock()  # a CUDA graph has one set of buffers
 
     @torch.inference_mode()
     def __call__(self, inputs: Floats) -> Floats:
-        images = torch.from_numpy(inputs).to(self.compute.device)
-        outputs = self._outputs(images)
-        if not self.plan.heads:
-            return outputs[0].flatten(1).float().cpu().numpy()
-        heads = zip(self.network.heads, outputs, strict=True)
-        return torch.cat([head.rows(raw, size_of(images)) for head, raw in heads], 1).cpu().numpy()
+        with self._turn:
+            return self._run(torch.from_numpy(inputs).to(self.compute.device)).cpu().numpy()
 
-    def _outputs(self, images: Tensor) -> list[Tensor]:
+    @torch.inference_mode()
+    def likely_rows(
+        self, images: Sequence[Pixels], letter_box: bool, thresh: float
+    ) -> list[Floats]:
+        if self.compute.device.type == "cpu":
+            return super().likely_rows(images, letter_box, thresh)
+        return self.likely_rows_on_device(images, letter_box, thresh)
+
+    def likely_rows_on_device(
+        self, images: Sequence[Pixels], letter_box: bool, thresh: float
+    ) -> list[Floats]:
+        with self._turn:
+            rows = self._run(torch.cat([self._fitted(image, letter_box) for image in images]))
+            places = (rows[..., OBJECTNESS] > thresh).nonzero()
+            found = torch.cat([places[:, :1], rows[places[:, 0], places[:, 1]]], 1).cpu().numpy()
+        return [found[found[:, 0] == number, 1:] for number in range(len(images))]
+
+    def _fitted(self, image: Pixels, letter_box: bool) -> Tensor:
+        size = self.plan.net.width, self.plan.net.height
+        width, height = letterboxed_size(image_size(image), size) if letter_box else size
+        pixels = torch.from_numpy(np.require(image, requirements=["C", "W"])).to(
+            self.compute.device
+        )
+        planes = pixels[None].permute(0, 3, 1, 2) / 255
+        fitted = F.interpolate(planes, (height, width), mode="bilinear", align_corners=True)
+        x, y = size[0] - width, size[1] - height
+        return (
+            F.pad(fitted, (x // 2, x - x // 2, y // 2, y - y // 2), value=0.5) if x or y else fitted
+        )
+
+    def _run(self, images: Tensor) -> Tensor:
         with self.compute.tuned(repeated=False):
-            with self.compute.autocast():
-                outputs = self.network(images)
+            outputs, is_finite = self._pass_for(images)(images)
             # A barely trained network can overflow fp16, because its variances start at 0.
-            if self.compute.dtype == torch.float16 and not all(x.isfinite().all() for x in outputs):
-                outputs = self.network(images)
+            if self.compute.dtype == torch.float16 and not is_finite:
+                outputs = self._decoded(self._exact(images), images)
         return outputs
+
+    def _pass_for(self, images: Tensor) -> _Pass:
+        """A shape gets a CUDA graph when it comes twice in a row."""
+        shape, is_repeated = images.shape, images.shape == self._last_shape
+        self._last_shape = shape
+        has_room = len(self._graphs) < _GRAPHS_KEPT
+        if self.compute.is_cuda and is_repeated and has_room and shape not in self._graphs:
+            with self.compute.tuned(repeated=True):
+                self._graphs[shape] = _recorded(self._pass, images)
+        return self._graphs.get(shape, self._pass)
+
+    def _pass(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        with self.compute.autocast(cache=False):
+            raws = self._fast(images)
+        total = torch.stack([raw.sum(dtype=torch.float32) for raw in raws]).sum()
+        return self._decoded(raws, images), total.isfinite()
+
+    def _decoded(self, raws: list[Tensor], images: Tensor) -> Tensor:
+        if not self.plan.heads:
+            return raws[0].flatten(1).float()
+        heads = zip(self._exact.heads, raws, strict=True)
+        return torch.cat([head.rows(raw, size_of(images)) for head, raw in heads], 1)
+
+
+def torch_engine(plan: Plan, weights: Weights, device: str, precision: str) -> TorchEngine:
+    compute = choose_compute(device, precision, training=False)
+    network = Network(plan)
+    network.load_weights(weights)
+    return TorchEngine(network, compute)
+
+
+def _recorded(run: _Pass, example: Tensor) -> _Pass:
+    """`run` as a CUDA graph: one launch in place of hundreds."""
+    inputs = example.clone()
+    # cuDNN must have chosen its algorithms before the recording, on a stream of their own.
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(_WARM_UP_PASSES):
+            run(inputs)
+    torch.cuda.current_stream().wait_stream(stream)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+        outputs = run(inputs)
+
+    def replay(images: Tensor) -> tuple[Tensor, Tensor]:
+        inputs.copy_(images)
+        graph.replay()
+        return outputs
+
+    return replay

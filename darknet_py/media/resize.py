@@ -1,17 +1,21 @@
 """Fitting an image to the network for inference, the way Darknet does."""
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from darknet_py.boxes import Floats
 from darknet_py.media.images import Pixels, Size, image_size
 
+_WARP_IS_EXACT = int(cv2.__version__.split(".")[0]) >= 5  # before, it rounds to 1/32 of a pixel
+_MOST_SHRINKAGE = 24  # past this, converting every pixel costs more than picking the rows needed
+
 
 def network_input(image: Pixels | Floats, size: Size, letter_box: bool) -> Floats:
     """The (height, width, channels) input in 0..1: stretched, or centred on grey."""
     if not letter_box:
         return stretch(image, size)
-    width, height = _letterboxed_size(image_size(image), size)
+    width, height = letterboxed_size(image_size(image), size)
     left, top = (size[0] - width) // 2, (size[1] - height) // 2
     canvas = np.full((size[1], size[0], image.shape[2]), 0.5, np.float32)
     canvas[top : top + height, left : left + width] = stretch(image, (width, height))
@@ -36,14 +40,23 @@ def centre_crop(image: Pixels, size: Size) -> Floats:
 
 def undo_letterbox(boxes: Floats, source_size: Size, size: Size) -> Floats:
     """(N, 4) boxes relative to the letterboxed input, made relative to the image."""
-    share = np.array(_letterboxed_size(source_size, size), np.float32) / np.array(size, np.float32)
+    share = np.array(letterboxed_size(source_size, size), np.float32) / np.array(size, np.float32)
     # Darknet does not round this margin as it does when pasting, so an odd one is half a pixel off.
     margin = (1 - share) / 2
     return np.hstack([(boxes[:, :2] - margin) / share, boxes[:, 2:] / share])
 
 
 def stretch(image: Pixels | Floats, size: Size) -> Floats:
-    """Bilinear in floats with the corner pixels aligned, which no OpenCV mode is."""
+    """Bilinear in floats with the corner pixels aligned, which cv2.resize does not offer."""
+    (old_width, old_height), (width, height) = image_size(image), size
+    if _WARP_IS_EXACT and old_width * old_height <= _MOST_SHRINKAGE * width * height:
+        steps = (old_width - 1) / max(1, width - 1), (old_height - 1) / max(1, height - 1)
+        matrix = np.array([[steps[0], 0, 0], [0, steps[1], 0]])
+        flags, border = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, cv2.BORDER_REPLICATE
+        warped = cv2.warpAffine(image.astype(np.float32), matrix, size, None, flags, border)
+        resized = np.asarray(warped, np.float32).reshape(height, width, -1)
+        resized *= np.float32(1 / 255)
+        return resized
     x, y = (np.linspace(0, old - 1, new) for old, new in zip(image_size(image), size, strict=True))
     return _sampled(image, x, y)
 
@@ -76,7 +89,7 @@ def _blend(first: Pixels | Floats, second: Pixels | Floats, share: Floats) -> Fl
     return blended
 
 
-def _letterboxed_size(source_size: Size, size: Size) -> Size:
+def letterboxed_size(source_size: Size, size: Size) -> Size:
     (image_width, image_height), (width, height) = source_size, size
     if width * image_height < height * image_width:
         return width, max(1, image_height * width // image_width)

@@ -9,8 +9,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
 from darknet_py.boxes import Floats, to_corners
 from darknet_py.detections import Detections
@@ -47,6 +45,8 @@ class CocoScorer:
         self._found.append(np.column_stack(columns)[kept].astype(np.float32))
 
     def score(self) -> CocoScore:
+        from pycocotools.cocoeval import COCOeval  # so that all else works without it
+
         rows = np.concatenate(self._found)
         # It prints its progress along with its report.
         with redirect_stdout(io.StringIO()):
@@ -60,6 +60,8 @@ class CocoScorer:
         return CocoScore(list(scorer.stats), report.getvalue().rstrip("\n"))
 
     def _indexed(self, annotations: list[Annotation]) -> Any:
+        from pycocotools.coco import COCO
+
         coco = COCO()
         coco.dataset = {
             "info": {},

@@ -26,10 +26,10 @@ class Compute:
     def is_cuda(self) -> bool:
         return self.device.type == "cuda"
 
-    def autocast(self) -> AbstractContextManager[Any]:
+    def autocast(self, cache: bool = True) -> AbstractContextManager[Any]:
         if self.dtype == torch.float32:
             return nullcontext()
-        return torch.autocast(self.device.type, self.dtype)
+        return torch.autocast(self.device.type, self.dtype, cache_enabled=cache)
 
     @contextmanager
     def tuned(self, repeated: bool) -> Iterator[None]:
@@ -53,7 +53,7 @@ def choose_compute(device: str | torch.device, precision: str, *, training: bool
             has_bf16 = torch.cuda.get_device_capability(chosen)[0] >= _FIRST_WITH_BF16
             precision = "bf16" if training and has_bf16 else "fp16"
     if precision not in _PRECISIONS:
-        raise DarknetError(f"unknown precision {excerpt(precision)}; use auto, fp32, bf16 or fp16")
+        raise DarknetError(f"torch runs auto, fp32, bf16 or fp16, not {excerpt(precision)}")
     return Compute(chosen, _PRECISIONS[precision])
 
 

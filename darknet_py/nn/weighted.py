@@ -68,7 +68,7 @@ class Convolution(LayerModule[layers.Convolutional]):
             x = self.norm(x)
         if self.layer.activation == "logistic":
             # Before a new_coords head these are box coordinates, too coarse in 16 bits.
-            x = x.to(torch.promote_types(x.dtype, self.conv.weight.dtype))
+            x = x.to(torch.promote_types(x.dtype, torch.float32))
         return antialias(ACTIVATIONS[self.layer.activation](x), self.layer)
 
     def share(self, owner: "Convolution") -> None:

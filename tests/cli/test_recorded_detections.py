@@ -7,10 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
 BACKBONE_SHA256 = "3c794b8420b12ed2a609daa71d075880e7bd152671323f5eb3e8d9e57e31785b"
+BACKENDS = pytest.mark.parametrize("backend", ["openvino", "onnxruntime", "torch"])
 NUMBER = r"-?\d+\.?\d*"
 
 
@@ -49,21 +48,25 @@ def paired_share(path, expected_path):
     return paired / total
 
 
+@BACKENDS
 @pytest.mark.parametrize("flag", ["", "-letter_box"])
-def test_json(darknet, testdata, model, flag):
+def test_json(darknet, testdata, model, flag, backend):
     files, recorded = model
     result = darknet(
-        f"detector test -dont_show {flag} -out out.json", *files, stdin=listed(testdata)
+        f"detector test -backend {backend} {flag} -out out.json", *files, stdin=listed(testdata)
     )
     assert (result.status, result.err) == (0, "")
     assert paired_share("out.json", recorded / f"test{flag}.json") >= 0.99
 
 
-def test_json_of_a_one_class_model(darknet, testdata):
+@BACKENDS
+def test_json_of_a_one_class_model(darknet, testdata, backend):
     Path("face.names").write_text("face")
     Path("face.data").write_text("names=face.names")
     files = [testdata / f"models/yoloface-500k-v2.{suffix}" for suffix in ("cfg", "weights")]
-    darknet("detector test face.data -out out.json", *files, stdin=listed(testdata))
+    darknet(
+        f"detector test face.data -out out.json -backend {backend}", *files, stdin=listed(testdata)
+    )
     assert (
         paired_share("out.json", testdata / "parity/detections/yoloface-500k-v2/test.json") >= 0.99
     )
@@ -90,9 +93,13 @@ def test_ext_output(darknet, testdata, model):
     ("flags", "name"),
     [("", "map.txt"), ("-points 101 -iou_thresh 0.75", "map-points101-iou75.txt")],
 )
-def test_map(darknet, model, flags, name):
+@BACKENDS
+def test_map(darknet, model, flags, name, backend):
     files, recorded = model
-    got, expected = darknet(f"detector map {flags}", *files).out, (recorded / name).read_text()
+    got, expected = (
+        darknet(f"detector map {flags} -backend {backend}", *files).out,
+        (recorded / name).read_text(),
+    )
     got, cost = re.sub("(?m)^\n", "", got).split(" 14 of 80 classes have no labelled box")
     assert "the other 66 average" in cost
     assert re.sub(NUMBER, "0", got) == re.sub(NUMBER, "0", expected)
@@ -101,15 +108,31 @@ def test_map(darknet, model, flags, name):
     assert re.findall(r"[TF]P = \d+", got) == re.findall(r"[TF]P = \d+", expected)
 
 
+@pytest.mark.filterwarnings("default::darknet_py.DarknetWarning")
+@pytest.mark.parametrize("precision", ["bf16", "int8"])
+def test_coarser_precisions_lose_under_a_point(darknet, model, precision):
+    files, recorded = model
+    reports = (
+        darknet(f"detector map -precision {precision}", *files).out,
+        (recorded / "map.txt").read_text(),
+    )
+    got, expected = (float(re.search(r"\) = (\S+), or", text)[1]) for text in reports)
+    assert got > expected - 0.01
+
+
 def coco_figures(report):
     return [float(figure) for figure in re.findall(r"\] = (\S+)", report)]
 
 
-def test_valid_and_map_coco_score_as_darknets_valid_did(darknet, testdata, model):
+@BACKENDS
+def test_valid_and_map_coco_score_as_darknets_valid_did(darknet, testdata, model, backend):
+    from pycocotools.coco import COCO
+    from pycocotools.cocoeval import COCOeval
+
     files, recorded = model
     annotations = testdata / "datasets/coco74/instances.json"
     expected = coco_figures((recorded / "pycocotools.txt").read_text())
-    assert darknet("detector valid", *files).status == 0
+    assert darknet(f"detector valid -backend {backend}", *files).status == 0
     truth = COCO(annotations)
     truth.dataset.setdefault("info", {})
     scorer = COCOeval(truth, truth.loadRes("results/coco_results.json"), "bbox")

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from darknet_py import Network
+from darknet_py.decoding import decode_rows
 from darknet_py.detections import ScoredBoxes
 from darknet_py.media.resize import undo_letterbox
 from darknet_py.nms import suppress
@@ -18,10 +19,13 @@ def assert_same_rows(found, expected):
 
 
 @pytest.mark.parametrize("path", recordings("heads"))
-def test_recorded_boxes_before_and_after_nms(path):
+@pytest.mark.parametrize("library", ["torch", "numpy"])
+def test_recorded_boxes_before_and_after_nms(path, library):
     case, network = np.load(path), Network.from_cfg(path.with_suffix(".cfg"))
     [head] = network.plan.heads
     rows = network.heads[0].rows(torch.from_numpy(case["raw"]), (96, 64))[1].numpy()
+    if library == "numpy":
+        rows = decode_rows(network.plan, [case["raw"][1].transpose(1, 2, 0)], 0)
     found = ScoredBoxes.from_rows(rows, 0.1)
     assert_same_rows(found, case["decoded"])
     assert_same_rows(suppress(found, 0.45, head.nms_exponent), case["kept"])

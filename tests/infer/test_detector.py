@@ -70,7 +70,9 @@ def test_a_network_that_overflows_fp16_is_run_in_fp32(project):
     network.layers[1].conv.weight.data /= 1e7
     network.save_weights("large.weights")
     half, full = (
-        Detector("net.cfg", "large.weights", device="cpu", precision=precision)("image.png")
+        Detector("net.cfg", "large.weights", device="cpu", precision=precision, backend="torch")(
+            "image.png"
+        )
         for precision in ("fp16", "fp32")
     )
     assert len(full)

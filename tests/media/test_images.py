@@ -13,7 +13,7 @@ from darknet_py.media.images import load_image
 from darknet_py.media.resize import network_input, stretch
 
 RGB = np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8)
-SIZES = st.tuples(st.integers(1, 40), st.integers(1, 40))
+SIZES = st.tuples(st.integers(1, 60), st.integers(1, 60))
 
 
 @pytest.mark.parametrize("suffix", [".png", ".BMP", ".tif"])
