@@ -3,7 +3,7 @@ BIN := .venv/bin
 DEMO := demo/shapes.data demo/shapes.cfg
 DEMO_WEIGHTS := demo/backup/shapes_final.weights
 
-.PHONY: install demo test lint cfg bench
+.PHONY: install demo test lint cfg bench gpu-check coco docs
 .DELETE_ON_ERROR:
 
 install: .venv/installed
@@ -37,4 +37,17 @@ cfg: install
 	$(BIN)/python -m darknet_py.zoo cfg
 
 bench: install
-	$(BIN)/python benchmarks/training.py
+	$(BIN)/python -m benchmarks --darknet "$(DARKNET)" --opencv "$(OPENCV_PYTHON)" $(BENCH_FLAGS)
+
+# Installs nothing, so that it also runs on a machine without a network.
+GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))
+gpu-check:
+	$(GPU_PYTHON) -c "import torch; assert torch.cuda.is_available(), 'there is no CUDA GPU here'"
+	$(GPU_PYTHON) -m pytest -m cuda
+	$(GPU_PYTHON) -m benchmarks.gpu
+
+coco: install
+	$(BIN)/darknet-py download coco
+
+docs: install
+	$(BIN)/python docs/generate.py

@@ -1,116 +1,80 @@
-"""Times whole training iterations beside a bare forward and backward pass of the same network.
+"""Whole training iterations beside Darknet's, the loader alone, and the memory of a step."""
 
-The whole iterations are those of `detector train`: decoding and augmenting 640x480 JPEGs in worker
-processes, the deltas and the update. The two take turns, so that a busy machine slows both.
-"""
-
-import argparse
-import os
-import statistics
-import tempfile
+import re
+import subprocess
+import sys
 import time
 from pathlib import Path
+from statistics import median
 
 import cv2
-import numpy as np
 import torch
 
-from darknet_py.cfg.data_file import load_data_file
+from benchmarks.fixtures import Row, write_cfg
+from darknet_py import Network
 from darknet_py.cfg.plan import load_plan
-from darknet_py.nn.compute import choose_compute
-from darknet_py.nn.network import Network
-from darknet_py.train.events import Listener
-from darknet_py.train.job import Job
-from darknet_py.train.run import Run
+from darknet_py.data.batches import DetectorBatches, Request
+from darknet_py.data.dataset import load_dataset
+from darknet_py.data.image_store import ImageStore
+
+BATCH, TURNS = 16, 3
+TARGETS = {"fp32": 5, "bf16": 10}
 
 
-def write_dataset(folder, images=64, boxes=8):
-    """Blotches with grain, which make JPEGs at least as large as COCO's photographs."""
-    rng = np.random.default_rng(0)
-    folder.mkdir()
-    for number in range(images):
-        ground = cv2.resize(rng.uniform(0, 255, (30, 40, 3)), (640, 480))
-        pixels = rng.normal(ground, 12).clip(0, 255).astype(np.uint8)
-        cv2.imwrite(str(folder / f"{number}.jpg"), pixels)
-        rows = np.hstack([rng.uniform(0.2, 0.8, (boxes, 2)), rng.uniform(0.05, 0.4, (boxes, 2))])
-        np.savetxt(folder / f"{number}.txt", np.insert(rows, 0, 0, axis=1), "%g")
-    (folder / "bench.data").write_text(f"train = {folder}\n", encoding="utf-8")
-    return load_data_file(folder / "bench.data")
+def images_a_second(program, iterations, *flags):
+    """From the log line that both programs print. The first iteration warms up."""
+    keys = f"net.batch={BATCH}", "net.subdivisions=2", f"net.max_batches={iterations}"
+    cfg = write_cfg("cfg/yolov4-tiny.cfg", "trained.cfg", *keys)
+    command = [*program, "detector", "train", "bench.data", cfg, "-dont_show", *flags]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    return BATCH / median(map(float, re.findall(r"rate, (\S+) seconds", log)[1:]))
 
 
-class BarePass:
-    """The same network on a tensor that is already there: no loading, no deltas, no update."""
-
-    def __init__(self, plan, compute):
-        self.net, self.compute = plan.net, compute
-        self.network = Network(plan).to(compute.device)
-        shape = (plan.net.mini_batch, plan.net.channels, plan.net.height, plan.net.width)
-        self.images = torch.rand(shape).to(compute.device, memory_format=torch.channels_last)
-
-    def seconds(self, iterations):
-        started = time.perf_counter()
-        with self.compute.tuned(repeated=True):
-            for _ in range(iterations * self.net.subdivisions):
-                self.network.zero_grad()
-                with self.compute.autocast():
-                    heads = self.network(self.images)
-                torch.autograd.backward(heads, [torch.ones_like(head) for head in heads])
-        next(self.network.parameters()).grad.sum().item()  # waits for the device
-        return time.perf_counter() - started
+def iterations(darknet):
+    ours, speeds = [sys.executable, "-m", "darknet_py"], {"fp32": [], "Darknet": [], "bf16": []}
+    for _ in range(TURNS):
+        for name, turns in speeds.items():
+            if name in TARGETS:
+                turns.append(images_a_second(ours, 8, "-nogpu", "-precision", name))
+            elif darknet:
+                turns.append(images_a_second([darknet], 2))
+    text = ", ".join(f"{name} {median(turns):.1f}" for name, turns in speeds.items() if turns)
+    rows = [Row("Training yolov4-tiny, images a second", text)]
+    for name, target in TARGETS.items() if darknet else ():
+        ratio = median(a / b for a, b in zip(speeds[name], speeds["Darknet"], strict=True))
+        rows.append(
+            Row(f"Training, {name} against Darknet", f"{ratio:.1f}x", f"{target}x", ratio >= target)
+        )
+    return rows
 
 
-class Turns(Listener):
-    """Pauses the run after every `length` iterations to time as many bare ones."""
-
-    def __init__(self, bare, length, count):
-        self.bare, self.length, self.count = bare, length, count
-        self.ratios, self.resumed = [], None
-
-    def on_iteration(self, iteration):
-        if iteration.number % self.length:
-            return
-        paused = time.perf_counter()
-        bare = self.bare.seconds(self.length)
-        if self.resumed:  # the first turn of each warms up
-            whole, images = paused - self.resumed, self.length * iteration.images
-            self.ratios.append(bare / whole)
-            print(
-                f"images a second: bare {images / bare:.2f}, "
-                f"whole {images / whole:.2f} ({bare / whole:.0%})"
-            )
-        self.resumed = time.perf_counter()
-
-    def wants_to_stop(self):
-        return len(self.ratios) == self.count
+def loader():
+    plan, dataset = load_plan("cfg/yolov4.cfg"), load_dataset(Path("bench.txt"), 80)
+    threads, speeds = cv2.getNumThreads(), []
+    cv2.setNumThreads(0)
+    for budget in (0, 2000):
+        make = DetectorBatches(dataset, plan, 0, ImageStore(dataset.images, 3, budget))
+        for first in (0, 50):  # the first pass fills the cache
+            started = time.perf_counter()
+            for iteration in range(first, first + 50):
+                make(Request(iteration, range(8), (608, 608)))
+        speeds.append(400 / (time.perf_counter() - started))
+    cv2.setNumThreads(threads)
+    text = f"{speeds[0]:.0f}, or {speeds[1]:.0f} from the cache"
+    return Row("Loader, Mosaic at 608, images a second on one core", text, "60", speeds[0] >= 60)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cfg", default="cfg/yolov4-tiny.cfg")
-    parser.add_argument("--set", action="append", default=["net.subdivisions=8", "yolo.random=0"])
-    parser.add_argument("--device", default="auto")
-    parser.add_argument("--precision", default="auto")
-    parser.add_argument("--turns", type=int, default=15)
-    options = parser.parse_args()
-    plan = load_plan(options.cfg, options.set)
-    net, compute = plan.net, choose_compute(options.device, options.precision, training=True)
-    print(
-        f"{plan.name} at {net.width}x{net.height}, {net.subdivisions} mini-batches of "
-        f"{net.mini_batch}, on {compute}, {torch.get_num_threads()} threads"
-    )
+def kept_memory():
+    """Weights, gradients, momentum, and every tensor that waits for the backward pass."""
+    network, kept = Network(load_plan("cfg/yolov4.cfg")), {}
 
-    # A GPU could finish a short turn on images loaded ahead, which would hide a slow loader.
-    length = 1 if compute.device.type == "cpu" else 50
-    turns, home = Turns(BarePass(plan, compute), length, options.turns), Path.cwd()
-    with tempfile.TemporaryDirectory() as scratch:
-        os.chdir(scratch)
-        data = write_dataset(Path(scratch, "images"))
-        Run(Job(data, plan, device=options.device, precision=options.precision), turns).train()
-        os.chdir(home)
-    print(
-        f"whole iterations run at {statistics.median(turns.ratios):.0%} of the bare speed (median)"
-    )
+    def count(tensor):
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor.detach()
 
-
-if __name__ == "__main__":
-    main()
+    hooks = torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor)
+    with hooks, torch.autocast("cpu", torch.bfloat16):
+        network(torch.rand(8, 3, 512, 512))
+    total = (sum(kept.values()) + 3 * sum(x.nbytes for x in network.parameters())) / 1e9
+    work = "Training yolov4 at 512, mini-batch 8, bf16: tensors kept"
+    return Row(work, f"{total:.1f} GB", "8 GB", total <= 8)

@@ -41,4 +41,4 @@ def centre_distance(first: Floats, second: Floats) -> Floats:
 
 
 def _ratio(numerator: Floats, denominator: Floats) -> Floats:
-    return numerator / np.maximum(denominator, 1e-38, dtype=np.float32)
+    return np.divide(numerator, np.maximum(denominator, 1e-38), dtype=np.float32)

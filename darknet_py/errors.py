@@ -1,7 +1,9 @@
 """Problems with a user's input, worded for that user."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
 from os import PathLike
 from typing import NamedTuple
@@ -37,7 +39,38 @@ class DarknetWarning(UserWarning):
 
 
 def warn(cause: str, where: Where = None) -> None:
-    warnings.warn(str(DarknetError(cause, where)), DarknetWarning, stacklevel=2)
+    warnings.warn(DarknetWarning(DarknetError(cause, where)), stacklevel=2)
+
+
+_collected: ContextVar[list[DarknetError] | None] = ContextVar("collected", default=None)
+
+
+@contextmanager
+def collecting() -> Iterator[list[DarknetError]]:
+    """Inside, recoverable errors are listed instead of raised, so that one pass finds them all."""
+    errors: list[DarknetError] = []
+    token = _collected.set(errors)
+    try:
+        yield errors
+    finally:
+        _collected.reset(token)
+
+
+@contextmanager
+def recoverable() -> Iterator[None]:
+    """Marks a step after whose failure the next ones still make sense."""
+    try:
+        yield
+    except DarknetError as error:
+        if (errors := _collected.get()) is None:
+            raise
+        errors.append(error)
+
+
+def report(cause: str, where: Where = None) -> None:
+    """Raise a recoverable error."""
+    with recoverable():
+        raise DarknetError(cause, where)
 
 
 def suggestion(word: str, known: Iterable[str], form: str = "{}") -> str:
@@ -49,3 +82,13 @@ def suggestion(word: str, known: Iterable[str], form: str = "{}") -> str:
 def excerpt(text: str, length: int = 60) -> str:
     """A user's text in quotes, cut to fit in a message."""
     return f"'{text}'" if len(text) <= length else f"'{text[:length]}...'"
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Each library has its own words for it."""
+    signs = ("out of memory", "allocate memory", "not enough memory", "bad_alloc", "alloc_failed",
+             "could not create a primitive", "insufficient memory")  # fmt: skip
+    is_foreign = not isinstance(error, DarknetError)
+    return isinstance(error, MemoryError) or (
+        is_foreign and any(x in str(error).lower() for x in signs)
+    )

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,6 +14,7 @@ _PACKAGE = Path(__file__).parent
 # A wheel carries cfg/ and data/ inside the package; a checkout has them beside it.
 BUNDLED = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent
 
+MAX_TEXT_BYTES = 4 * 2**20  # of a cfg, a .data file, a names file or a label file
 NOT_UTF8 = "this is not UTF-8 text; save it as UTF-8 (PowerShell's > writes UTF-16)"
 
 
@@ -28,15 +29,30 @@ def explained(action: str, path: StrPath) -> Iterator[None]:
         raise DarknetError(f"cannot {action}: {error.strerror or error}", path) from error
 
 
-def read_lines(path: Path) -> list[str]:
-    with explained("read it", path):
-        try:
-            text = path.read_text(encoding="utf-8-sig")
-        except UnicodeDecodeError as error:
-            line = error.object.count(b"\n", 0, error.start) + 1
-            raise DarknetError(NOT_UTF8, Place(path, line)) from None
+def read_bytes(path: StrPath, most_bytes: int) -> bytes:
+    with explained("read it", path), open(path, "rb") as file:  # noqa: PTH123
+        size = os.fstat(file.fileno()).st_size
+        data = file.read(size) if size <= most_bytes else b""
+        # A pipe or a device has no size, and may never end.
+        if not size and file.peek(1):
+            data = file.read(most_bytes + 1)
+    if max(size, len(data)) > most_bytes:
+        cause = (
+            f"over the limit of {most_bytes >> 20:,} MB for this kind of file; is it the right one?"
+        )
+        raise DarknetError(cause, path)
+    return data
+
+
+def read_lines(path: StrPath, most_bytes: int = MAX_TEXT_BYTES) -> list[str]:
+    try:
+        text = read_bytes(path, most_bytes).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise DarknetError(NOT_UTF8, Place(path, line)) from None
     if "\0" in text:
         raise DarknetError(NOT_UTF8, path)
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
     return text.removesuffix("\n").split("\n") if text else []
 
 
@@ -46,6 +62,8 @@ def locate(entry: str, *folders: Path) -> Path:
     It is tried from the working directory, as in Darknet, then from each of `folders`. One that
     exists nowhere comes back relative to the working directory.
     """
+    if os.path.exists(entry):  # noqa: PTH110
+        return Path(entry)
     plain = Path(entry.strip().strip("\"'").replace("\\", "/"))
     # Outside Windows, quotes and backslashes can really be part of a name.
     places = (folder / path for folder in (Path(), *folders) for path in (entry, plain))
@@ -85,6 +103,17 @@ def replacing(path: StrPath) -> Iterator[BinaryIO]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(target)
+            rename_durably(draft, target)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def rename_durably(source: Path, target: Path) -> None:
+    source.replace(target)
+    # The new name survives a power cut only once its folder is on the disk. Windows has no way.
+    with suppress(OSError):
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)

@@ -24,6 +24,24 @@ def suppress(found: ScoredBoxes, threshold: float, exponent: float | None = None
     return _in_darknets_order(found, rows[kept], classes[kept], values[kept])
 
 
+def soften(found: ScoredBoxes, sigma: float, lowest_score: float) -> ScoredBoxes:
+    """Soft-NMS (Bodla et al., arXiv 1704.04503): an overlap only lowers a score."""
+    classes, rows = found.scores.T.nonzero()
+    values, waiting = found.scores[rows, classes], np.arange(len(rows))
+    while len(waiting):  # each round settles the best box of every class
+        starts = np.flatnonzero(np.diff(classes[waiting], prepend=-1))
+        counts = np.diff(starts, append=len(waiting))
+        highest = np.maximum.reduceat(values[waiting], starts).repeat(counts)
+        tied = np.flatnonzero(values[waiting] == highest)
+        best = waiting[tied[tied.searchsorted(starts)]].repeat(counts)
+        best, waiting = best[best != waiting], waiting[best != waiting]
+        ious = paired_iou(found.boxes[rows[best]], found.boxes[rows[waiting]])
+        values[waiting] *= np.exp(-(ious**2) / sigma)
+        waiting = waiting[values[waiting] > lowest_score]
+    kept = values > lowest_score
+    return _in_darknets_order(found, rows[kept], classes[kept], values[kept])
+
+
 def survivors(
     boxes: Floats,
     scores: Floats,

@@ -1,11 +1,13 @@
 """Darknet's .weights format: a short header, then untagged float32 arrays in layer order."""
 
 import struct
-from collections.abc import Iterable, Mapping
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 from math import prod
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +20,6 @@ from darknet_py.files import StrPath, explained, replacing
 
 LayerArrays = Mapping[str, NDArray[np.float32]]
 
-_VERSION = (0, 2, 5)
 _HEADER = struct.Struct("<3iQ")
 _OLD_HEADER = struct.Struct("<3iI")  # before version 0.2
 _IMPOSTORS = {
@@ -26,6 +27,37 @@ _IMPOSTORS = {
     b"version https://git": "a Git LFS pointer, not weights: run git lfs pull",
     b"PK": "a zip or PyTorch file, not Darknet weights",
 }
+_STAMPED = 2**30
+
+
+class Version(NamedTuple):
+    """The start of a file's header."""
+
+    major: int = 0
+    minor: int = 2
+    revision: int = 5
+
+    @classmethod
+    def stamped(cls, plan: Plan) -> "Version":
+        """With a checksum of the anchors as its revision, which Darknet and OpenCV never use."""
+        sizes = [head.anchor_sizes[anchor] for head in plan.heads for anchor in head.own_anchors]
+        return cls(revision=_STAMPED | zlib.crc32(np.array(sizes, "<f4").tobytes()) % _STAMPED)
+
+    @property
+    def header(self) -> struct.Struct:
+        return _OLD_HEADER if self.major * 10 + self.minor < 2 else _HEADER
+
+    @property
+    def is_stamped(self) -> bool:
+        return self.revision >= _STAMPED
+
+    def transposes(self, layer: Layer) -> bool:
+        if isinstance(layer, Connected):
+            return max(self.major, self.minor) > 1000
+        return isinstance(layer, Convolutional) and layer.flipped
+
+
+CURRENT_VERSION = Version()
 
 
 @dataclass(frozen=True)
@@ -37,9 +69,22 @@ class Weights:
     layers: dict[int, LayerArrays]
     missing: tuple[Layer, ...]  # those that did not get all of their arrays
     trained_classes: int | None  # set if the file is this network's for another class count
+    version: Version = CURRENT_VERSION
+
+    def require_anchors(self, plan: Plan) -> None:
+        for head in plan.heads if self.version.is_stamped else ():
+            head.check_anchors()
+        if plan.heads and self.version.is_stamped and self.version != Version.stamped(plan):
+            raise DarknetError(
+                f"it was trained with other anchors than {plan.heads[0].place_of('anchors')} has; "
+                f"use the {plan.name}.anchors.cfg that training wrote beside it",
+                self.path,
+            )
 
     def require(self, plan: Plan, layer_count: int | None = None) -> None:
         """Raise unless the first `layer_count` layers, or all, were filled."""
+        if layer_count is None and not self.missing:
+            self.require_anchors(plan)
         if not self.missing or (layer_count is not None and self.missing[0].index >= layer_count):
             return
         first = self.missing[0]
@@ -68,7 +113,8 @@ def read_weights(path: StrPath, plan: Plan) -> Weights:
     """
     path = Path(path)
     with explained("read it", path), path.open("rb") as file:
-        seen, header_size, by_inputs = _read_header(file.read(64), path)
+        version, seen = _read_header(file.read(64), path)
+        header_size = version.header.size
         layout = {layer.index: _stored_arrays(layer) for layer in plan.layers}
         size = path.stat().st_size - header_size
         trained_classes = _other_class_count(plan, layout, size, seen)
@@ -76,7 +122,8 @@ def read_weights(path: StrPath, plan: Plan) -> Weights:
         if not trained_classes:
             _require_layer_boundary(plan, layout, size, path)
         file.seek(header_size)
-        values = np.fromfile(file, "<f4")
+        wanted = size if trained_classes else min(size, _byte_ends(layout)[-1])
+        values = np.fromfile(file, "<f4", wanted // 4)
 
     layers: dict[int, LayerArrays] = {}
     position = 0
@@ -85,30 +132,42 @@ def read_weights(path: StrPath, plan: Plan) -> Weights:
         if trained_classes and layer.index in skipped:
             position += count + skipped[layer.index] * (trained_classes - plan.classes)
         elif count and position < len(values):
-            transposed = _is_flipped(layer) or (by_inputs and isinstance(layer, Connected))
             own = values[position : position + count]
-            layers[layer.index] = _split(own, layer, transposed, path)
+            layers[layer.index] = _split(own, layer, version.transposes(layer), path)
             position += count
     missing = tuple(x for x in plan.layers if len(layers.get(x.index, ())) < len(x.arrays))
-    return Weights(path, seen, layers, missing, trained_classes)
+    return Weights(path, seen, layers, missing, trained_classes, version)
 
 
 def read_seen(path: Path) -> int:
     with explained("read it", path), path.open("rb") as file:
-        return _read_header(file.read(64), path)[0]
+        return _read_header(file.read(64), path)[1]
 
 
-def write_weights(path: StrPath, layers: Iterable[tuple[Layer, LayerArrays]], seen: int) -> None:
+def write_weights(
+    path: StrPath,
+    layers: Iterable[tuple[Layer, LayerArrays]],
+    seen: int,
+    version: Version = CURRENT_VERSION,
+) -> None:
     with replacing(path) as file:
-        file.write(_HEADER.pack(*_VERSION, seen))
-        for layer, arrays in layers:
-            for name in layer.arrays:
-                array = arrays[name]
-                if not np.isfinite(array).all():
-                    raise DarknetError(f"not saved: layer {layer.index} holds NaN", path)
-                if name == "kernel" and _is_flipped(layer):
-                    array = array.reshape(len(array), -1).T
-                file.write(array.astype("<f4", copy=False).tobytes())
+        file.writelines(encode_weights(layers, seen, version))
+
+
+def encode_weights(
+    layers: Iterable[tuple[Layer, LayerArrays]], seen: int, version: Version
+) -> Iterator[bytes]:
+    """A file's bytes, piece by piece."""
+    yield version.header.pack(*version, seen)
+    for layer, arrays in layers:
+        for name in layer.arrays:
+            array = arrays[name]
+            if not np.isfinite(array).all():
+                cause = f"the weights are not saved: layer {layer.index} holds NaN"
+                raise DarknetError(f"{cause}; lower learning_rate", layer.section.place)
+            if name == "kernel" and version.transposes(layer):
+                array = array.reshape(len(array), -1).T
+            yield array.astype("<f4", copy=False).tobytes()
 
 
 def write_backbone(weights: Weights, plan: Plan, layer_count: int, path: StrPath) -> None:
@@ -124,10 +183,11 @@ def write_backbone(weights: Weights, plan: Plan, layer_count: int, path: StrPath
 def write_average(files: Iterable[Weights], plan: Plan, path: StrPath) -> None:
     """Save the mean of whole networks, with the first one's count of images."""
     sums: dict[tuple[int, str], NDArray[np.float64]] = {}
-    seen = []
+    seen, version = [], CURRENT_VERSION
     for weights in files:
         weights.require(plan)
         seen.append(weights.seen)
+        version = weights.version if weights.version.is_stamped else version
         for index, arrays in weights.layers.items():
             for name, array in arrays.items():
                 sums[index, name] = sums.get((index, name), 0) + array.astype(np.float64)
@@ -135,7 +195,7 @@ def write_average(files: Iterable[Weights], plan: Plan, path: StrPath) -> None:
         (layer, {n: (sums[layer.index, n] / len(seen)).astype(np.float32) for n in layer.arrays})
         for layer in plan.layers
     )
-    write_weights(path, means, seen[0])
+    write_weights(path, means, seen[0], version)
 
 
 def random_weights(plan: Plan, seed: int = 0) -> Weights:
@@ -154,19 +214,17 @@ def random_weights(plan: Plan, seed: int = 0) -> Weights:
     return Weights(plan.path, 0, layers, (), None)
 
 
-def _read_header(start: bytes, path: Path) -> tuple[int, int, bool]:
-    """The images seen, the header's length, and whether connected kernels are [input][output]."""
+def _read_header(start: bytes, path: Path) -> tuple[Version, int]:
+    """The version, and the images seen."""
     for signature, kind in _IMPOSTORS.items():
         if start.lstrip().startswith(signature):
             raise DarknetError(f"this is {kind}", path)
     if len(start) < _HEADER.size:
         raise DarknetError(f"{len(start)} bytes are too few for weights; is it cut short?", path)
-    major, minor, _, seen = _HEADER.unpack_from(start)
-    if not (0 <= major < 10_000 and 0 <= minor < 10_000):
+    version = Version(*_HEADER.unpack_from(start)[:3])
+    if not (0 <= version.major < 10_000 and 0 <= version.minor < 10_000):
         raise DarknetError("this is not a Darknet weights file; check the argument order", path)
-    if major * 10 + minor < 2:
-        return _OLD_HEADER.unpack_from(start)[3], _OLD_HEADER.size, False
-    return seen, _HEADER.size, max(major, minor) > 1000
+    return version, version.header.unpack_from(start)[3]
 
 
 def _stored_arrays(layer: Layer) -> ArrayShapes:
@@ -221,10 +279,6 @@ def _require_layer_boundary(
             "it is cut short or was made for another cfg",
             path,
         )
-
-
-def _is_flipped(layer: Layer) -> bool:
-    return isinstance(layer, Convolutional) and layer.flipped
 
 
 def _split(values: NDArray[np.float32], layer: Layer, transposed: bool, path: Path) -> LayerArrays:

@@ -71,3 +71,9 @@ def write_video(path, frames, rate=25):
     for frame in frames:
         writer.write(frame)
     writer.release()
+
+
+def iterate(learner, iteration, rate, mini_batches):
+    loss = learner.accumulate(iteration, mini_batches)
+    learner.update(iteration, rate)
+    return loss

@@ -1,14 +1,14 @@
 """A project's .data file, and the lists of classes that go with it."""
 
 import re
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
 from darknet_py.cfg.layers import Head
 from darknet_py.cfg.plan import Plan
 from darknet_py.cfg.sections import Entry, add_entry
-from darknet_py.errors import DarknetError, Place, excerpt, suggestion, warn
+from darknet_py.errors import DarknetError, Place, excerpt, recoverable, suggestion, warn
 from darknet_py.files import StrPath, locate, or_bundled, read_lines
 
 _KEYS = (
@@ -114,7 +114,9 @@ def load_data_file(path: StrPath) -> DataFile:
         key, equals, value = text.partition("=")
         if not equals:
             hint = "; is this the cfg? The .data file comes first" if text[0] == "[" else ""
-            raise DarknetError(f"{excerpt(text)} should have the form key=value{hint}", place)
+            with nullcontext() if hint else recoverable():
+                raise DarknetError(f"{excerpt(text)} should have the form key=value{hint}", place)
+            continue
         key = key.strip().lower()
         if key not in _KEYS:
             warn(f"a .data file has no key {excerpt(key)}{suggestion(key, _KEYS)}", place)

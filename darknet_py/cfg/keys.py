@@ -1,11 +1,12 @@
 """Fills a dataclass from a section: each `key(...)` field is a cfg key, parsed by its type."""
 
 import re
+from contextlib import nullcontext
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Literal, NamedTuple, NewType, TypeVar, get_args, get_origin
 
 from darknet_py.cfg.sections import Entry, Section
-from darknet_py.errors import DarknetError, Place, excerpt, suggestion, warn
+from darknet_py.errors import DarknetError, Place, excerpt, recoverable, report, suggestion, warn
 
 # A layer's number. Negative ones in a cfg count back from the layer that holds them.
 LayerIndex = NewType("LayerIndex", int)
@@ -14,8 +15,11 @@ Activation = Literal[
     "linear", "relu", "relu6", "leaky", "revleaky", "relie", "ramp", "logistic", "loggy", "tanh",
     "hardtan", "lhtan", "plse", "stair", "elu", "selu", "gelu", "swish", "mish", "hard_mish",
     "normalize_channels", "normalize_channels_softmax", "normalize_channels_softmax_maxval",
+    "hard_swish", "prelu",
 ]  # fmt: skip
 _OTHER_ACTIVATION_NAMES = {"silu": "swish", "sigmoid": "logistic", "leaky_relu": "leaky"}
+
+OUR_VALUES = ("hard_swish", "prelu", "softnms")  # of Darknet's keys; it reads them as the default
 
 REQUIRED = object()
 _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.ASCII)
@@ -27,11 +31,17 @@ class Key(NamedTuple):
     meaning: str
     low: float | None
     high: float | None
+    is_ours: bool = False
 
 
 def key(default: Any, meaning: str, low: float | None = None, high: float | None = None) -> Any:
     """Declare a cfg key. A callable `default` is given the values of the keys before it."""
     return field(metadata={"key": Key(default, meaning, low, high)})
+
+
+def our_key(default: Any, meaning: str, low: float | None = None, high: float | None = None) -> Any:
+    """Declare a key that Darknet does not have. Its default must change nothing."""
+    return field(metadata={"key": Key(default, meaning, low, high, is_ours=True)})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +64,18 @@ class Options:
             entry = self.section.entries.get(name)
             if entry and not (_NUMBER.fullmatch(entry.value) and float(entry.value) == 0):
                 cause = f"[{self.section.name}] with {name}={entry.value} {problem}"
-                raise DarknetError(cause, entry.place)
+                report(cause, entry.place)
+
+    def extensions(self) -> dict[str, Entry]:
+        """The lines that Darknet would not understand."""
+        keys = keys_of(type(self))
+        return {
+            name: entry
+            for name, entry in self.section.entries.items()
+            if name in keys
+            and getattr(self, name) != keys[name][1].default
+            and (keys[name][1].is_ours or getattr(self, name) in OUR_VALUES)
+        }
 
 
 OptionsT = TypeVar("OptionsT", bound=Options)
@@ -71,13 +92,13 @@ def read_options(kind: type[OptionsT], section: Section, **given: Any) -> Option
     values: dict[str, Any] = {}
     for attribute, (annotation, declared) in keys_of(kind).items():
         name = attribute.rstrip("_")
-        if entry := section.entries.get(name):
-            values[attribute] = _parse(name, entry, annotation, declared, given.get("index", 0))
-        elif declared.default is REQUIRED:
+        default, entry = declared.default, section.entries.get(name)
+        values[attribute] = default(values) if callable(default) else default
+        if entry:
+            with nullcontext() if default is REQUIRED else recoverable():
+                values[attribute] = _parse(name, entry, annotation, declared, given.get("index", 0))
+        elif default is REQUIRED:
             raise DarknetError(f"[{section.name}] needs a line {name}=", section.place)
-        else:
-            default = declared.default
-            values[attribute] = default(values) if callable(default) else default
     options = kind(section=section, **values, **given)
     options.refuse_keys(kind.unsupported_keys, "is not supported")
     return options
@@ -90,8 +111,9 @@ def _report_unread(kind: type[Options], section: Section) -> None:
         if name not in known:
             cause = f"[{section.name}] has no key {excerpt(name)}{suggestion(name, known)}"
             if entry.overridden:
-                raise DarknetError(cause, entry.place)
-            warn(cause, entry.place)
+                report(cause, entry.place)
+            else:
+                warn(cause, entry.place)
 
 
 def _parse(name: str, entry: Entry, annotation: Any, declared: Key, index: int) -> Any:

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from darknet_py.cfg.keys import REQUIRED, Options, key
+from darknet_py.cfg.keys import REQUIRED, Options, key, our_key
 
 MAX_SIDE = 16384
 
+Style = Literal["darknet", "yolov5"]
 Policy = Literal["constant", "steps", "step", "exp", "poly", "sigmoid", "random", "sgdr"]
 
 
@@ -18,11 +19,11 @@ class Net(Options):
         "loss_scale", "workspace_size_limit_mb", "use_cuda_graph", "optimized_memory",
         "show_receptive_field", "attention",
         # Settings of the untrainable features below.
-        "b1", "b2", "eps", "seq_scales", "augment_speed", "sequential_subdivisions", "time_steps",
+        "seq_scales", "augment_speed", "sequential_subdivisions", "time_steps",
         "contrastive_jit_flip", "contrastive_color", "unsupervised",
     )  # fmt: skip
     untrainable_keys = (
-        "adam", "dynamic_minibatch", "adversarial_lr", "gaussian_noise", "track", "contrastive",
+        "track", "contrastive",
         "try_fix_nan", "weights_reject_freq", "equidistant_point",
         "badlabels_rejection_percentage", "num_sigmas_reject_badlabels",
     )  # fmt: skip
@@ -38,7 +39,16 @@ class Net(Options):
     learning_rate: float = key(0.001, "the rate before the policy scales it", 0)
     momentum: float = key(0.9, "SGD momentum", 0, 1)
     decay: float = key(0.0001, "weight decay of convolution kernels", 0)
+    nesterov: bool = our_key(False, "Nesterov's form of momentum")
+    adam: bool = key(False, "train convolutions with Adam")
+    b1: float = key(0.9, "Adam: inertia of the mean", 0, 0.999999)
+    b2: float = key(0.999, "Adam: inertia of the variance", 0, 0.999999)
+    eps: float = key(1e-6, "Adam: added to the root of the variance", 1e-30)
     ema_alpha: float = key(0.0, "keep a moving average of the weights with this inertia", 0, 1)
+    ema_kind: Style = our_key("darknet", "yolov5 averages from the start, and saves the average")
+    adversarial_lr: float = key(0.0, "self-adversarial training: the image's rate at the end", 0)
+    dynamic_minibatch: bool = key(False, "with `random`, smaller shapes get more images")
+    auto_anchor: bool = our_key(False, "fit new anchors before training if these suit badly")
 
     policy: Policy = key("constant", "how the rate changes")
     burn_in: int = key(0, "iterations over which the rate rises", 0)
@@ -59,7 +69,21 @@ class Net(Options):
     letter_box: bool = key(False, "pad images to the network's aspect instead of stretching")
     mosaic: bool = key(False, "make half of the samples from four images")
     mosaic_bound: bool = key(False, "clip a Mosaic's boxes to their tiles")
+    mosaic_kind: Style = our_key("darknet", "yolov5 makes every sample from four whole images")
+    mosaic_scale: float = our_key(0.5, "yolov5 Mosaic: largest change of scale", 0, 0.9)
+    mosaic_shift: float = our_key(0.1, "yolov5 Mosaic: largest shift, as a share of a side", 0, 0.5)
+    mixup: int = key(0, "1 blends half of the samples; 2 is cutmix, 3 mosaic, 4 both", 0, 4)
+    blur: int = key(0, "blur some samples with this kernel; 1 blurs a detector's ground", 0, 999)
+    gaussian_noise: int = key(0, "detectors: brighten half of the images by noise this strong", 0)
     resize_step: int = key(32, "random shapes are multiples of this", 1)
+
+    box_cutmix: float = our_key(0.0, "detectors: share of samples patched with another", 0, 1)
+    box_rotation: float = our_key(0.0, "detectors: largest rotation in degrees", 0, 180)
+    contrast: float = our_key(1.0, "largest factor on contrast", 0.01)
+    random_erase: float = our_key(0.0, "share of samples that get a rectangle of noise", 0, 1)
+    cutout: float = our_key(0.0, "share of samples that get a grey square", 0, 1)
+    hide_and_seek: float = our_key(0.0, "share of samples that lose random cells of a grid", 0, 1)
+    gridmask: float = our_key(0.0, "share of samples that get a lattice of black squares", 0, 1)
 
     angle: float = key(0.0, "classifiers: largest rotation in degrees")
     aspect: float = key(1.0, "classifiers: largest factor on the aspect ratio", 0)
@@ -68,11 +92,22 @@ class Net(Options):
     )
     max_crop: int = key(lambda keys: 2 * keys["width"], "classifiers: the greatest", 1)
     label_smooth_eps: float = key(0.0, "classifiers: the target's share for other classes", 0, 1)
-    mixup: int = key(0, "classifiers: 1 blends pairs; 2 is cutmix, 3 mosaic, 4 both", 0, 4)
     cutmix: bool = key(False, "classifiers: paste a part of another image into half of the samples")
-    blur: int = key(0, "classifiers: blur a quarter of the samples with this kernel; 1 is 15", 0)
 
     max_chart_loss: float = key(20.0, "top of the chart's loss axis", 0)
+
+    @property
+    def uses_mosaic(self) -> bool:
+        return self.mosaic or self.mixup in (3, 4)
+
+    @property
+    def uses_cutmix(self) -> bool:
+        return self.cutmix or self.mixup in (2, 4)
+
+    @property
+    def uses_mixup(self) -> bool:
+        """Darknet has one mode of mixing, in which the other two win."""
+        return self.mixup == 1 and not (self.mosaic or self.cutmix)
 
     @property
     def mini_batch(self) -> int:

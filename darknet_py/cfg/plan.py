@@ -1,5 +1,6 @@
 """The plan: a cfg with defaults filled, references resolved and shapes known."""
 
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from math import prod
@@ -10,14 +11,14 @@ from darknet_py.cfg.keys import read_options
 from darknet_py.cfg.layer import IMAGE, Layer, Shape, value_count
 from darknet_py.cfg.layers import Head
 from darknet_py.cfg.net import Net
-from darknet_py.cfg.sections import Section, apply_override, parse_sections
+from darknet_py.cfg.sections import Section, apply_override, parse_sections, rewritten
 from darknet_py.cfg.sizes import require_size
-from darknet_py.errors import DarknetError, excerpt, suggestion
+from darknet_py.errors import DarknetError, DarknetWarning, excerpt, recoverable, report, suggestion
 from darknet_py.files import StrPath, explained, or_bundled, read_lines
 
-MAX_CFG_BYTES = 4 * 2**20
 MAX_LAYERS = 10_000
 MAX_PARAMETERS = 2 * 10**9
+MAX_VALUES = 4 * 10**9  # in all layers' outputs together, for one image
 
 LAYER_KINDS: dict[str, type[Layer]] = {
     "convolutional": layers.Convolutional,
@@ -59,6 +60,8 @@ class Plan:
     net: Net
     layers: tuple[Layer, ...]
     shapes: tuple[Shape, ...]  # of each layer's output at the cfg's own size
+    lines: tuple[str, ...] = field(compare=False, repr=False)
+    overrides: tuple[str, ...] = field(compare=False)
 
     @property
     def name(self) -> str:
@@ -84,6 +87,11 @@ class Plan:
         """How many boxes each head predicts."""
         return [prod(self.shapes[head.index][1:]) * len(head.own_anchors) for head in self.heads]
 
+    @property
+    def frozen_count(self) -> int:
+        """How many leading layers `stopbackward=1` freezes, batch-norm statistics included."""
+        return max((layer.index for layer in self.layers if layer.stopbackward == 1), default=0)
+
     def at_size(self, width: int, height: int) -> "Plan":
         """The same network for another input. Raises if it cannot take that."""
         if (width, height) == (self.net.width, self.net.height):
@@ -94,7 +102,17 @@ class Plan:
         for layer in self.layers:
             resized.append(replace(layer, previous=shapes[layer.index - 1]))
             shapes[layer.index] = layer.output_shape([shapes[source] for source in layer.sources])
-        return Plan(self.path, net, tuple(resized), tuple(shapes.values())[1:])
+        return replace(self, net=net, layers=tuple(resized), shapes=tuple(shapes.values())[1:])
+
+    def with_keys(self, overrides: Iterable[str]) -> "Plan":
+        """Each override is `SECTION.KEY=VALUE`."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DarknetWarning)  # they were given at the first reading
+            return parse_plan(self.lines, self.path, (*self.overrides, *overrides))
+
+    def text(self) -> str:
+        """The cfg with its overrides written in, and all else as it was."""
+        return rewritten(self.lines, [options.section for options in (self.net, *self.layers)])
 
     def require_detector(self) -> None:
         """Raise unless this network takes images and its heads can be decoded."""
@@ -103,7 +121,8 @@ class Plan:
             raise DarknetError(f"{cause}; for a classifier use the classifier commands", self.path)
         self._require_image_input()
         for head in self.heads:
-            head.check_anchors()
+            with recoverable():
+                head.check_anchors()
 
     def require_classifier(self) -> None:
         if self.heads:
@@ -121,12 +140,11 @@ def load_plan(path: StrPath, overrides: Iterable[str] = ()) -> Plan:
     """Read a cfg file. Each override is `SECTION.KEY=VALUE`."""
     with explained("read it", path):
         path = or_bundled(path)
-        if path.stat().st_size > MAX_CFG_BYTES:
-            raise DarknetError(f"over {MAX_CFG_BYTES >> 20} MB, so this is not a cfg", path)
     return parse_plan(read_lines(path), path, overrides)
 
 
 def parse_plan(lines: Iterable[str], path: Path, overrides: Iterable[str] = ()) -> Plan:
+    lines, overrides = tuple(lines), tuple(overrides)
     sections = parse_sections(lines, path)
     if not sections or sections[0].name != "net":
         raise DarknetError("a cfg starts with [net]", sections[0].place if sections else path)
@@ -139,16 +157,23 @@ def parse_plan(lines: Iterable[str], path: Path, overrides: Iterable[str] = ()) 
     net = read_options(Net, sections[0])
     built: list[Layer] = []
     shapes = {IMAGE: Shape(net.channels, net.height, net.width)}
-    parameters = 0
+    parameters = values = 0
     for index, (kind, section) in enumerate(zip(kinds, sections[1:], strict=True)):
         layer = read_options(kind, section, index=index, previous=shapes[index - 1])
-        layer.check(built)
+        with recoverable():
+            layer.check(built)
+        if getattr(layer, "activation", "") == "prelu" and kind is not layers.Convolutional:
+            report("only [convolutional] can have prelu", layer.place_of("activation"))
         built.append(layer)
         if (parameters := parameters + value_count(layer.arrays)) > MAX_PARAMETERS:
             raise DarknetError(f"past the limit of {MAX_PARAMETERS:,} parameters", section.place)
         shapes[index] = layer.output_shape([shapes[source] for source in layer.sources])
-    require_size(net, built)
-    return Plan(path, net, tuple(built), tuple(shapes.values())[1:])
+        if (values := values + prod(shapes[index])) > MAX_VALUES:
+            cause = f"past the limit of {MAX_VALUES:,} values for one image; lower width and height"
+            raise DarknetError(cause, section.place)
+    with recoverable():
+        require_size(net, built)
+    return Plan(path, net, tuple(built), tuple(shapes.values())[1:], lines, overrides)
 
 
 def _kind(section: Section) -> type[Layer]:

@@ -1,11 +1,11 @@
 """The grammar of a cfg: sections of `key=value` lines, each knowing where it came from."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from darknet_py.errors import DarknetError, Place, excerpt, warn
+from darknet_py.errors import DarknetError, Place, excerpt, report, warn
 from darknet_py.files import StrPath
 
 ALIASES = {
@@ -26,6 +26,7 @@ class Entry(NamedTuple):
     place: Place
     commented: bool = False
     overridden: bool = False
+    replaces: int | None = None  # the number of the line that an override stands for
 
 
 @dataclass
@@ -49,14 +50,15 @@ def parse_sections(lines: Iterable[str], source: StrPath) -> list[Section]:
             continue
         if text.startswith("["):
             if not text.endswith("]"):
-                raise DarknetError(f"{excerpt(line.strip())} should have the form [name]", place)
-            sections.append(Section(_canonical(text[1:-1]), place))
+                report(f"{excerpt(line.strip())} should have the form [name]", place)
+            sections.append(Section(_canonical(text[1:].removesuffix("]")), place))
         elif not sections:
             raise DarknetError(f"a cfg starts with [net], not {excerpt(line.strip())}", place)
         else:
             key, equals, value = text.partition("=")
             if not key or not equals:
-                raise DarknetError(f"{excerpt(line.strip())} should have the form key=value", place)
+                report(f"{excerpt(line.strip())} should have the form key=value", place)
+                continue
             add_entry(sections[-1].entries, key.lower(), Entry(value, place, bool(comment)))
     return sections
 
@@ -84,7 +86,22 @@ def apply_override(sections: list[Section], override: str) -> None:
     if not chosen:
         raise DarknetError(f"the cfg has no section or layer {target}", place)
     for section in chosen:
-        section.entries[key.lower()] = Entry(value, place, overridden=True)
+        old = section.entries.get(key.lower())
+        line = (old.place.line or old.replaces) if old else None
+        section.entries[key.lower()] = Entry(value, place, overridden=True, replaces=line)
+
+
+def rewritten(lines: Sequence[str], sections: Iterable[Section]) -> str:
+    """`lines` with each overridden key in place of its line, or at the start of its section."""
+    edited = list(lines)
+    for section in sections:
+        assert section.place.line
+        for key, entry in section.entries.items():
+            if entry.overridden and entry.replaces:
+                edited[entry.replaces - 1] = f"{key}={entry.value}"
+            elif entry.overridden:
+                edited[section.place.line - 1] += f"\n{key}={entry.value}"
+    return "\n".join(edited) + "\n"
 
 
 def _canonical(name: str) -> str:

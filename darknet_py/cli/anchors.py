@@ -37,7 +37,7 @@ def run(arguments: Namespace) -> int:
 
     say(f" num_of_clusters = {count}, width = {width}, height = {height} ")
     say(f" read {len(sizes)} boxes from {len(dataset)} images ")
-    anchors = cluster(sizes, count, arguments.seed)
+    anchors = cluster(sizes, count, arguments.seed or 0)
     per_class = np.bincount(truths[:, CLASS].astype(int), minlength=classes)
     counters = f"counters_per_class = {', '.join(map(str, per_class))}"
     pair = "{:3.0f},{:3.0f}" if width > _MOST_CELLS else "{:2.4f},{:2.4f}"

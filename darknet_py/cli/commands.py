@@ -5,7 +5,10 @@ from typing import Any
 
 _DEVICE = ("device", "i", "gpus", "nogpu", "precision")
 _RUNTIME = (*_DEVICE, "backend", "calibrate")
-_TRAIN = ("clear", "show_imgs", "seed", "workers", *_DEVICE)
+_TRAIN = (
+    "clear", "show_imgs", "seed", "workers", "cache", "compile", "tensorboard", "mjpeg_port",
+    "host", *_DEVICE,
+)  # fmt: skip
 _TEST = (
     "thresh", "ext_output", "out", "save_dir", "save_labels", "overwrite", "letter_box",
     "dont_show", *_RUNTIME,

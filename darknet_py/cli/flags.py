@@ -35,11 +35,9 @@ def _points(text: str) -> float:
     return points
 
 
-def _gpu_index(text: str) -> str:
-    if "," in text.strip(","):
-        raise ArgumentTypeError("training on several GPUs is not supported; name one")
-    index = _ranged(int, -1, math.inf, "a GPU's number")(text.strip(","))
-    return "cpu" if index < 0 else f"cuda:{index}"
+def _gpu_indices(text: str) -> str:
+    indices = map(_ranged(int, -1, math.inf, "GPUs' numbers"), text.strip(",").split(","))
+    return ",".join("cpu" if index < 0 else f"cuda:{index}" for index in indices)
 
 
 def _switch(meaning: str) -> dict[str, Any]:
@@ -62,7 +60,10 @@ FLAGS: dict[str, dict[str, Any]] = {
     "map": _switch("measure mAP during training and keep the best weights"),
     "mAP_epochs": _value(whole_number, 4, "N", "epochs between mAP runs"),
     "show_imgs": _switch("save the first augmented samples, with their boxes, as aug_*.jpg"),
-    "seed": _value(whole_number, 0, "N", "decides every random choice"),
+    "seed": _value(whole_number, None, "N", "decides every random choice; 0, or the resumed run's"),
+    "cache": _value(whole_number, None, "MB", "keep decoded images if all fit in this; 2000"),
+    "compile": _switch("fuse batch norm and activations with torch.compile"),
+    "tensorboard": _switch("write TensorBoard's events beside the weights"),
     "workers": _value(_ranged(int, 0, 256, "0 to 256"), None, "N", "processes that load images"),
     "thresh": _value(_fraction, 0.25, "SCORE", "the score from which a detection counts"),
     "iou_thresh": _value(_fraction, 0.5, "IOU", "the overlap from which a detection is true"),
@@ -88,7 +89,7 @@ FLAGS: dict[str, dict[str, Any]] = {
     "prefix": _value(str, None, "P", "write each frame as P_00000001.jpg and so on"),
     "json_file_output": _value(Path, None, "FILE", "write each frame's boxes as JSON"),
     "json_port": _port("serve each frame's boxes as JSON"),
-    "mjpeg_port": _port("serve the pictures to a browser"),
+    "mjpeg_port": _port("serve the pictures, or training's chart, to a browser"),
     "host": _value(str, "127.0.0.1", "ADDRESS", "where to serve; 0.0.0.0 lets other machines in"),
     "time_limit_sec": _value(_ranged(float, 0, 4e6, "seconds"), None, "N", "stop after this long"),
     "benchmark": _switch("repeat the first frame, without drawing"),
@@ -99,8 +100,8 @@ FLAGS: dict[str, dict[str, Any]] = {
     "letter_box": _switch("pad images to the network's aspect instead of stretching them"),
     "dont_show": _switch("open no window"),
     "device": _value(str, "auto", "NAME", "cpu, cuda, cuda:N or mps"),
-    "i": {"type": _gpu_index, "dest": "device", "metavar": "N", "help": "-device cuda:N"},
-    "gpus": {"type": _gpu_index, "dest": "device", "metavar": "N", "help": "-device cuda:N"},
+    "i": {"type": _gpu_indices, "dest": "device", "metavar": "N", "help": "-device cuda:N"},
+    "gpus": {"type": _gpu_indices, "dest": "device", "metavar": "N,M", "help": "train on these"},
     "nogpu": {"action": "store_const", "const": "cpu", "dest": "device", "help": "-device cpu"},
     "precision": {
         "choices": ("auto", "fp32", "bf16", "fp16", "int8"),

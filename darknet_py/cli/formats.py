@@ -23,7 +23,7 @@ def iteration_line(iteration: Iteration, of_detector: bool) -> str:
     )
     return (
         f"{start}, {iteration.rate:f} rate, {iteration.seconds:f} seconds, "
-        f"{iteration.number * iteration.images} images, "
+        f"{iteration.seen} images, "
         f"{iteration.seconds_left / 3600:f} hours left"
     )
 

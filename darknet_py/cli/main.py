@@ -12,7 +12,7 @@ from typing import Any
 
 from darknet_py.cli.arguments import overview, parse_arguments
 from darknet_py.cli.terminal import SIGPIPE, complain, discard_output, say
-from darknet_py.errors import DarknetError, DarknetWarning
+from darknet_py.errors import DarknetError, DarknetWarning, is_out_of_memory
 from darknet_py.signals import handling
 
 _HELP = ("-h", "-help", "--help", "help", "detector", "classifier")
@@ -58,7 +58,7 @@ def _explain(error: Exception) -> str:
             "this OpenCV needs desktop libraries; run: "
             "pip uninstall -y opencv-python && pip install opencv-python-headless"
         )
-    if isinstance(error, MemoryError) or "out of memory" in text or "allocate memory" in text:
+    if is_out_of_memory(error):
         return "out of memory; lower width and height in the cfg, or to train raise subdivisions"
     first_line = text.strip().partition("\n")[0]
     return f"{type(error).__name__}: {first_line}\n  -verbose shows where this arose"

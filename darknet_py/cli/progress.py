@@ -1,17 +1,23 @@
 """Two views of a training run: a bar for a terminal, and Darknet's lines for a pipe or a file."""
 
+import io
 import sys
+from contextlib import AbstractContextManager
 from datetime import timedelta
 from typing import TypeVar
 
+from PIL import Image
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.table import Column
 
+from darknet_py.cli.counter import counting
 from darknet_py.cli.formats import accuracy_line, iteration_line, map_report
 from darknet_py.cli.terminal import SIGPIPE, discard_output, say
-from darknet_py.media.images import Size
+from darknet_py.media.broadcast import MjpegBroadcast
+from darknet_py.media.images import Size, encode_jpeg, load_image
 from darknet_py.metrics.mean_ap import Score
+from darknet_py.progress import Advance
 from darknet_py.train.events import Evaluation, Iteration, Listener
 
 _DisplayT = TypeVar("_DisplayT", bound="Display")
@@ -19,6 +25,7 @@ _DisplayT = TypeVar("_DisplayT", bound="Display")
 
 class Display(Listener):
     stop_signal = 0
+    stream: MjpegBroadcast | None = None  # for the chart
 
     def __enter__(self: _DisplayT) -> _DisplayT:
         return self
@@ -33,6 +40,14 @@ class Display(Listener):
             # Ctrl-C ends a `| tee log` at once, and the run must still save.
             discard_output()
             self.stop_signal = self.stop_signal or SIGPIPE
+
+    def counting(self, title: str, total: int) -> AbstractContextManager[Advance]:
+        return counting(title, total)
+
+    def on_chart(self, png: bytes) -> None:
+        if self.stream:
+            picture = load_image(Image.open(io.BytesIO(png)))
+            self.stream.publish(encode_jpeg(picture), lasting=True)
 
     def wants_to_stop(self) -> bool:
         return bool(self.stop_signal)

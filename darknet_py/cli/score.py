@@ -6,18 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from darknet_py.boxes import Floats
 from darknet_py.cli.counter import counting
 from darknet_py.cli.formats import map_report
 from darknet_py.cli.project import Project, detector_project, load_predictor
 from darknet_py.cli.terminal import say
 from darknet_py.data.dataset import load_dataset
-from darknet_py.detections import Detections, ScoredBoxes
 from darknet_py.files import locate, make_folder
 from darknet_py.infer.evaluation import evaluate, load_validation_set
-from darknet_py.infer.predictor import SUBMITTED_THRESH
 from darknet_py.infer.recall import running_recall
-from darknet_py.infer.sweep import Candidates
 from darknet_py.metrics.coco import CocoScorer, read_annotations
 from darknet_py.metrics.confusion import Confusion
 from darknet_py.metrics.mean_ap import Criteria, Score
@@ -35,19 +31,7 @@ def mean_ap(arguments: Namespace) -> int:
         given = read_annotations(locate(arguments.coco), images, names) if arguments.coco else None
         coco = CocoScorer(len(names), given)
 
-    with counting("Detecting", len(validation.dataset)) as advance:
-
-        def on_image(truths: Floats, candidates: Candidates, found: ScoredBoxes) -> None:
-            if folder:
-                confusion.add(found, truths)
-            if coco:
-                size, rows = candidates
-                submitted = predictor.submitted_boxes(rows, size)
-                coco.add(Detections.from_scored(submitted, *size, names), truths, size)
-            advance()
-
-        score = evaluate(predictor, validation, criteria, on_image, SUBMITTED_THRESH if coco else 1)
-
+    score = evaluate(predictor, validation, criteria, coco, confusion if folder else None, counting)
     say(map_report(score, names))
     _say_what_empty_classes_cost(score)
     if coco:

@@ -5,7 +5,8 @@ import shlex
 import signal
 import sys
 from argparse import Namespace
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
 
 from darknet_py.cfg.data_file import load_data_file
@@ -14,27 +15,28 @@ from darknet_py.cli.arguments import PROGRAM
 from darknet_py.cli.progress import Display, LogLines, ProgressBar
 from darknet_py.cli.terminal import complain, discard_output
 from darknet_py.files import locate
+from darknet_py.media.broadcast import MjpegBroadcast
 from darknet_py.metrics.mean_ap import Criteria
 from darknet_py.signals import HANG_UP, handling, stop_signals
-from darknet_py.train.job import Job
-from darknet_py.train.run import Run
+from darknet_py.train.job import DEFAULT_CACHE_MB, Job
+from darknet_py.train.launch import train
 
 _EPOCHS_PER_TOPK = 2
 
 
 def train_detector(arguments: Namespace) -> int:
-    job = _job(arguments, arguments.map, arguments.mAP_epochs)
+    job = job_of(arguments, arguments.map, arguments.mAP_epochs)
     job.plan.require_detector()
     return _train(job, arguments)
 
 
 def train_classifier(arguments: Namespace) -> int:
-    job = _job(arguments, arguments.topk, _EPOCHS_PER_TOPK)
+    job = job_of(arguments, arguments.topk, _EPOCHS_PER_TOPK)
     job.plan.require_classifier()
     return _train(job, arguments)
 
 
-def _job(arguments: Namespace, validate: bool, epochs: int) -> Job:
+def job_of(arguments: Namespace, validate: bool, epochs: int) -> Job:
     return Job(
         data=load_data_file(arguments.data),
         plan=load_plan(arguments.cfg, arguments.set),
@@ -47,20 +49,26 @@ def _job(arguments: Namespace, validate: bool, epochs: int) -> Job:
         device=arguments.device,
         precision=arguments.precision,
         workers=arguments.workers,
+        cache_mb=DEFAULT_CACHE_MB if arguments.cache is None else arguments.cache,
+        compile=arguments.compile,
         show_images=arguments.show_imgs,
+        tensorboard=arguments.tensorboard,
     )
 
 
 def _train(job: Job, arguments: Namespace) -> int:
-    with ProgressBar() if sys.stdout.isatty() else LogLines(bool(job.plan.heads)) as display:
-        training = Run(job, display)
-        with _stopping_on_signals(display):
-            outcome = training.train()
-    display.on_note(f"Saved {outcome.weights}")
-    if outcome.finished:
-        return 0
-    complain("To resume", _resume_command(arguments, outcome.weights))
-    return 128 + display.stop_signal
+    with ExitStack() as stack:
+        display = ProgressBar() if sys.stdout.isatty() else LogLines(bool(job.plan.heads))
+        stack.enter_context(display)
+        if arguments.mjpeg_port >= 0 and os.environ.get("RANK", "0") == "0":
+            display.stream = MjpegBroadcast(arguments.host, arguments.mjpeg_port)
+            complain("Chart", stack.enter_context(closing(display.stream)).url)
+        outcome = train(job, display, partial(_stopping_on_signals, display))
+    if outcome.is_leader:
+        display.on_note(f"Saved {outcome.weights}")
+        if not outcome.finished:
+            complain("To resume", _resume_command(arguments, outcome.weights))
+    return 0 if outcome.finished else 128 + (display.stop_signal or signal.SIGTERM)
 
 
 def _stopping_on_signals(display: Display) -> AbstractContextManager[None]:

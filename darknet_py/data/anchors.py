@@ -1,12 +1,24 @@
-"""Anchors by k-means, with 1 - IoU of centred boxes as the distance."""
+"""How well anchors fit a dataset, and better ones: by k-means on 1 - IoU, and by mutation."""
+
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import NDArray
 
 from darknet_py.boxes import Floats
+from darknet_py.cfg.layers.heads import Head, Region
+from darknet_py.cfg.plan import Plan
+from darknet_py.data.dataset import Dataset
+from darknet_py.data.labels import CLASS
+from darknet_py.errors import DarknetError
+from darknet_py.media.images import upright_size
+from darknet_py.media.resize import letterboxed_size
 
 _MOST_ROUNDS = 1000
 _STARTS = 8
+_MUTATIONS = 1000
+_MEASURED_IMAGES = 5000  # whose own sizes are read, for a letterboxed network
+WELL_COVERED = 0.98
 _BOXES_PER_START = 10_000
 
 
@@ -35,6 +47,84 @@ def fit(sizes: Floats, anchors: Floats) -> tuple[NDArray[np.intp], Floats]:
         np.putmask(nearest, iou > best, number)
         np.maximum(best, iou, out=best)
     return nearest, best
+
+
+def box_sizes(dataset: Dataset, plan: Plan) -> Floats:
+    """(N, 2) widths and heights in the network's pixels, of the boxes that have an area."""
+    size = plan.net.width, plan.net.height
+    sizes = dataset.all_truths[:, 2:CLASS] * size
+    if plan.net.letter_box:
+        parts = [sizes[:0]]
+        for index in np.random.default_rng(0).permutation(len(dataset))[:_MEASURED_IMAGES].tolist():
+            with suppress(DarknetError):
+                shown = letterboxed_size(upright_size(dataset.images[index]), size)
+                parts.append(dataset.truths(index)[:, 2:CLASS] * shown)
+        sizes = np.concatenate(parts)
+    return sizes[(sizes > 0).all(axis=1)].astype(np.float32)
+
+
+def anchors_in_use(plan: Plan) -> Floats:
+    """Those of all heads, each once, in the network's pixels."""
+    own = [_in_pixels(plan, head)[list(head.own_anchors)] for head in plan.heads]
+    return np.unique(np.concatenate(own), axis=0)
+
+
+def coverage(sizes: Floats, anchors: Floats, plan: Plan) -> float:
+    """The share of boxes with an anchor whose sides are both within `anchor_ratio` of theirs."""
+    return float((_likeness(sizes, anchors) > 1 / anchor_ratio(plan)).mean())
+
+
+def anchor_ratio(plan: Plan) -> float:
+    return getattr(plan.heads[-1], "anchor_ratio", 4)
+
+
+def better_anchors(sizes: Floats, plan: Plan) -> list[str]:
+    """Overrides that give `plan` fitted anchors, or none if its own are as good."""
+    old, rng = anchors_in_use(plan), np.random.default_rng(0)
+    if not len(sizes):
+        return []
+    few = rng.permutation(sizes)[:_BOXES_PER_START]
+
+    def fitness(anchors: Floats) -> float:
+        likeness = _likeness(few, anchors)
+        return float((likeness * (likeness > 1 / anchor_ratio(plan))).mean())
+
+    best = cluster(few, len(old), 0)
+    best_fitness = fitness(best)
+    for _ in range(_MUTATIONS):
+        mutant = best * np.exp(rng.normal(0, 0.1 * rng.random(), best.shape), dtype=np.float32)
+        if (mutant_fitness := fitness(mutant)) > best_fitness:
+            best, best_fitness = mutant, mutant_fitness
+    best = np.rint(best).clip(1)
+    if fitness(best) <= fitness(old):
+        return []
+
+    # Each takes the place of the old anchor of the same rank, so that every head keeps its scale.
+    old, best = (x[np.argsort(x.prod(axis=1), kind="stable")] for x in (old, best))
+    successors = {tuple(anchor): new for anchor, new in zip(old, best, strict=True)}
+    overrides = []
+    for head in plan.heads:
+        listed = np.array([successors.get(tuple(x), x) for x in _in_pixels(plan, head)])
+        numbers = ",".join(f"{side:g}" for side in listed.ravel() / _unit(plan, head))
+        overrides.append(f"{head.index}.anchors={numbers}")
+    return overrides
+
+
+def _unit(plan: Plan, head: Head) -> float:
+    return plan.net.width / head.previous.width if isinstance(head, Region) else 1
+
+
+def _in_pixels(plan: Plan, head: Head) -> Floats:
+    return (np.array(head.anchor_sizes) * _unit(plan, head)).astype(np.float32)
+
+
+def _likeness(sizes: Floats, anchors: Floats) -> Floats:
+    """For each box, with its best anchor, the worse of the two sides' ratios; 1 is equal."""
+    widths, heights = np.log(np.ascontiguousarray(sizes.T))
+    gap = np.full(len(sizes), np.inf, np.float32)
+    for width, height in np.log(anchors):
+        np.minimum(gap, np.maximum(np.abs(widths - width), np.abs(heights - height)), out=gap)
+    return np.exp(-gap)
 
 
 def _settled(sizes: Floats, anchors: Floats) -> Floats:

@@ -49,8 +49,11 @@ class Augmenter:
     rng: np.random.Generator
 
     def __call__(self, source: Sample) -> Sample:
-        image, truths = self.warp(source, self.draw_window(source.image), self.draw_flip())
-        return Sample(self.recolour(image), truths)
+        window, flip = self.draw_window(source.image), self.draw_flip()
+        image = cv2.resize(_cut(source.image, window), self.size, interpolation=cv2.INTER_LINEAR)
+        truths = self.move_truths(source, window, flip)
+        image = self.recolour(as_pixels(cv2.flip(image, 1) if flip else image))
+        return Sample(self.degrade(image, truths), truths)
 
     def draw_flip(self) -> bool:
         return self.net.flip and self.rng.random() < 0.5
@@ -69,16 +72,26 @@ class Augmenter:
         if self.net.letter_box:
             padded = np.array(self.size) * (sides / self.size).max()
             margins = np.trunc(margins - np.round((padded - sides) / 2, 6))
-        return Window(*margins.astype(int).ravel().tolist())
+        window = Window(*margins.astype(int).ravel().tolist())
+        return window if window.shows_some_of(image) else WHOLE_IMAGE
 
-    def warp(self, source: Sample, window: Window, flip: bool) -> Sample:
-        """Stretch the window to the network's size, and move the boxes with it."""
-        if not window.shows_some_of(source.image):
-            window = WHOLE_IMAGE
-        image = cv2.resize(_cut(source.image, window), self.size, interpolation=cv2.INTER_LINEAR)
-        if flip:
-            image = cv2.flip(image, 1)
-        return Sample(as_pixels(image), self._move_truths(source, window, flip))
+    def part_of(
+        self, image: Pixels, window: Window, flip: bool, origin: Size, size: Size
+    ) -> Pixels:
+        """Only this part of the window, as it would look stretched to the network's size."""
+        step_x, step_y = np.divide(window.size_in(image), self.size)
+        first_x = self.size[0] - 1 - origin[0] if flip else origin[0]
+        matrix = np.array(
+            [
+                [-step_x if flip else step_x, 0, window.left + (first_x + 0.5) * step_x - 0.5],
+                [0, step_y, window.top + (origin[1] + 0.5) * step_y - 0.5],
+            ]
+        )
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        if min(window) >= 0:
+            return as_pixels(cv2.warpAffine(image, matrix, size, None, flags, cv2.BORDER_REPLICATE))
+        border, fill = cv2.BORDER_CONSTANT, cv2.mean(image)
+        return as_pixels(cv2.warpAffine(image, matrix, size, None, flags, border, fill))
 
     def recolour(self, image: Pixels) -> Pixels:
         hue = self.net.hue * self.rng.uniform(-1, 1)
@@ -94,7 +107,26 @@ class Augmenter:
         shifted = cv2.LUT(cv2.cvtColor(image, cv2.COLOR_RGB2HSV), _saturated(tables))
         return as_pixels(cv2.cvtColor(shifted, cv2.COLOR_HSV2RGB))
 
-    def _move_truths(self, source: Sample, window: Window, flip: bool) -> Floats:
+    def degrade(self, image: Pixels, truths: Floats, origin: Size = (0, 0)) -> Pixels:
+        """Blur and noise. `image` may be just the part of a sample that starts at `origin`."""
+        if self.net.blur and (mode := (0, 1, self.net.blur)[self.rng.integers(3)]):
+            if mode > 1:  # no object may be blurred away
+                smallest = (truths[:, 2:CLASS] * self.size).min() if len(truths) else 0
+                mode = min(mode, int(smallest / 8))
+            side = 17 if mode == 1 else mode | 1
+            sharp, image = image, as_pixels(cv2.GaussianBlur(image, (side, side), 0))
+            corners = to_corners(truths[:, :CLASS]) * (self.size * 2) - origin * 2
+            for left, top, right, bottom in corners.clip(0).astype(int) if mode == 1 else ():
+                image[top:bottom, left:right] = sharp[top:bottom, left:right]
+        if self.net.gaussian_noise and self.rng.random() < 0.5:
+            noise = self.rng.standard_normal(image.shape, np.float32) * min(
+                self.net.gaussian_noise, 127
+            )
+            # Darknet stores the noise unsigned, so it only brightens.
+            image = as_pixels(cv2.add(image, _saturated(noise)))
+        return image
+
+    def move_truths(self, source: Sample, window: Window, flip: bool) -> Floats:
         truths = self.rng.permutation(source.truths)
         corners = to_corners(truths[:, :CLASS])
         outside = (corners[:, 2:] < 0).any(axis=1) | (corners[:, :2] > 1).any(axis=1)

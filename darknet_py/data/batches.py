@@ -10,13 +10,17 @@ import numpy as np
 from darknet_py.boxes import Floats
 from darknet_py.cfg.plan import Plan
 from darknet_py.data.augment import Augmenter, Sample
+from darknet_py.data.canvas_mosaic import canvas_mosaic
 from darknet_py.data.classified import ClassifiedImages
 from darknet_py.data.classifier_samples import ClassifierAugmenter
 from darknet_py.data.dataset import Dataset
+from darknet_py.data.editing import blended, patched, still_visible, turned
+from darknet_py.data.image_store import ImageStore
 from darknet_py.data.mosaic import mosaic
+from darknet_py.data.occlusion import occluded, with_contrast
 from darknet_py.data.randomness import Stream, generator
 from darknet_py.errors import DarknetError
-from darknet_py.media.images import Pixels, Size, read_image
+from darknet_py.media.images import Pixels, Size
 
 DatasetT = TypeVar("DatasetT", Dataset, ClassifiedImages)
 Draw = Callable[[], tuple[Pixels, int]]  # gives a random image and its place in the dataset
@@ -26,7 +30,7 @@ _REDRAWS = 100
 
 class Request(NamedTuple):
     iteration: int
-    subdivision: int
+    slots: range  # the places of its samples among the iteration's
     size: Size
 
 
@@ -41,19 +45,18 @@ class BatchMaker(Generic[DatasetT]):
     dataset: DatasetT
     plan: Plan
     seed: int
+    store: ImageStore
 
     def __call__(self, request: Request) -> Batch:
-        count = self.plan.net.mini_batch
         unreadable: list[str] = []
 
         def sample_for(slot: int) -> Sample:
             rng = generator(self.seed, Stream.SAMPLES, request.iteration, slot)
             return self._sample(lambda: self._draw(rng, unreadable), request.size, rng)
 
-        first = request.subdivision * count
-        samples: list[Sample] = [sample_for(slot) for slot in range(first, first + count)]
+        samples: list[Sample] = list(map(sample_for, request.slots))
         rows = max(1, *(len(sample.truths) for sample in samples))
-        truths = np.zeros((count, rows, *samples[0].truths.shape[1:]), np.float32)
+        truths = np.zeros((len(samples), rows, *samples[0].truths.shape[1:]), np.float32)
         for padded, sample in zip(truths, samples, strict=True):
             padded[: len(sample.truths)] = sample.truths
         return Batch(np.stack([sample.image for sample in samples]), truths, unreadable)
@@ -66,7 +69,7 @@ class BatchMaker(Generic[DatasetT]):
         draws = (int(rng.integers(count)) for _ in range(_REDRAWS))
         for index in chain(draws, range(count)):
             try:
-                return read_image(self.dataset.images[index], self.plan.net.channels), index
+                return self.store.read(index), index
             except DarknetError:
                 unreadable.append(self.dataset.images[index])
         raise DarknetError("none of its images can be read any more", self.dataset.source)
@@ -78,10 +81,24 @@ class DetectorBatches(BatchMaker[Dataset]):
             image, index = draw()
             return Sample(image, self.dataset.truths(index))
 
-        augmenter = Augmenter(self.plan.net, self.plan.heads[-1], size, rng)
-        if self.plan.net.mosaic and rng.random() < 0.5:
-            return mosaic(augmenter, [source() for _ in range(4)])
-        return augmenter(source())
+        net = self.plan.net
+        augmenter = Augmenter(net, self.plan.heads[-1], size, rng)
+        if net.uses_mosaic and net.mosaic_kind == "yolov5":
+            sample = canvas_mosaic(augmenter, [source() for _ in range(4)])
+        elif net.uses_mosaic and rng.random() < 0.5:
+            sample = mosaic(augmenter, [source() for _ in range(4)])
+        elif net.uses_mixup and rng.random() < 0.5:
+            sample = blended(augmenter(source()), augmenter(source()))
+        else:
+            sample = augmenter(source())
+
+        if net.box_cutmix and rng.random() < net.box_cutmix:
+            sample = patched(sample, augmenter(source()), rng)
+        if net.box_rotation:
+            sample = turned(sample, net.box_rotation * rng.uniform(-1, 1))
+        image, hidden = occluded(with_contrast(sample.image, net, rng), net, rng)
+        truths = sample.truths if hidden is None else still_visible(sample.truths, hidden)
+        return Sample(image, truths[: augmenter.head.max])
 
 
 class ClassifierBatches(BatchMaker[ClassifiedImages]):
@@ -90,4 +107,6 @@ class ClassifierBatches(BatchMaker[ClassifiedImages]):
             image, index = draw()
             return image, int(self.dataset.classes[index])
 
-        return ClassifierAugmenter(self.plan.net, self.plan.classes, rng)(source)
+        net = self.plan.net
+        image, target = ClassifierAugmenter(net, self.plan.classes, rng)(source)
+        return Sample(occluded(with_contrast(image, net, rng), net, rng)[0], target)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet_py.data.lists import images_in, read_image_list, require_a_readable_image
+from darknet_py.data.shared import SharedPaths
 from darknet_py.errors import DarknetError, excerpt
 from darknet_py.files import explained
 
@@ -15,7 +16,7 @@ from darknet_py.files import explained
 @dataclass(frozen=True)
 class ClassifiedImages:
     source: Path
-    images: list[str]
+    images: SharedPaths
     classes: NDArray[np.intp]
 
     def __len__(self) -> int:
@@ -33,7 +34,7 @@ def load_classified(source: Path, labels: Sequence[str]) -> ClassifiedImages:
     else:
         lengths = {len(label) for label in numbers}
         classes = [numbers[_label_in(image, numbers, lengths, source)] for image in images]
-    return ClassifiedImages(source, [str(image) for image in images], np.array(classes))
+    return ClassifiedImages(source, SharedPaths(images), np.array(classes))
 
 
 def in_subfolders(source: Path) -> list[Path]:

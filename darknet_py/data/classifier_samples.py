@@ -10,11 +10,11 @@ import numpy as np
 from darknet_py.boxes import Floats
 from darknet_py.cfg.net import Net
 from darknet_py.data.augment import Sample, random_scale
+from darknet_py.data.editing import draw_patch
 from darknet_py.data.mosaic import draw_cut
 from darknet_py.media.images import Pixels, as_pixels, image_size
 from darknet_py.media.resize import stretch
 
-_BLEND, _CUTMIX, _MOSAIC = 1, 2, 3  # values of `mixup`; 4 is the last two together
 _BLURRED_SHARE = 0.25
 
 
@@ -64,13 +64,10 @@ class ClassifierAugmenter:
         return Sample(as_pixels(image), (first.truths + second.truths) / 2)
 
     def cutmix(self, ground: Sample, patch: Sample) -> Sample:
-        sides = np.array(image_size(ground.image))
-        extent = self.rng.integers((0.3 * sides).astype(int), (0.8 * sides).astype(int) + 1)
-        start = self.rng.integers(sides - extent)
-        area = np.s_[start[1] : start[1] + extent[1], start[0] : start[0] + extent[0]]
-        image = ground.image.copy()
+        left, top, right, bottom = draw_patch(self.rng, image_size(ground.image))
+        area, image = np.s_[top:bottom, left:right], ground.image.copy()
         image[area] = patch.image[area]
-        share = float(extent.prod() / sides.prod())
+        share = image[area].size / image.size
         return Sample(image, (1 - share) * ground.truths + share * patch.truths)
 
     def mosaic(self, *tiles: Sample) -> Sample:
@@ -87,11 +84,11 @@ class ClassifierAugmenter:
         """Each way of mixing that the cfg asks for, and how many images it takes."""
         net = self.net
         kinds: list[tuple[Callable[..., Sample], int]] = []
-        if net.cutmix or net.mixup in (_CUTMIX, 4):
+        if net.uses_cutmix:
             kinds.append((self.cutmix, 2))
-        if net.mosaic or net.mixup in (_MOSAIC, 4):
+        if net.uses_mosaic:
             kinds.append((self.mosaic, 4))
-        return kinds or ([(self.blend, 2)] if net.mixup == _BLEND else [])
+        return [(self.blend, 2)] if net.uses_mixup else kinds
 
     def _turned_crop(self, image: Pixels) -> Pixels:
         net, (width, height) = self.net, image_size(image)

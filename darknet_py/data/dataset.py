@@ -1,76 +1,107 @@
 """A list of images with all of their labels, read and checked before any long work starts."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from darknet_py.boxes import Floats
 from darknet_py.data.faults import BAD_FILES, BAD_LABELS, log_faults
-from darknet_py.data.labels import Labels, read_labels
+from darknet_py.data.labels import read_labels
 from darknet_py.data.lists import find_label, read_image_list, require_a_readable_image
+from darknet_py.data.shared import Shared, SharedPaths
 from darknet_py.errors import DarknetError, warn
+from darknet_py.progress import Counting, silently
 
-# More label files with errors than this means a wrong format, not a few slips.
-_TOLERATED_SHARE = 0.02
+# More files with errors than this means a wrong format, not a few slips.
+TOLERATED_SHARE = 0.02
 
 
-@dataclass(frozen=True)
 class Dataset:
-    source: Path
-    images: list[str]
-    # Two flat arrays, so that forked workers share the labels instead of copying them.
-    all_truths: Floats
-    offsets: NDArray[np.intp]
+    def __init__(self, source: Path, images: Sequence[Path], truths: Sequence[Floats]) -> None:
+        self.source = source
+        self.images = SharedPaths(images)
+        self._truths = Shared.of(np.concatenate(truths))
+        self._ends = Shared.of(np.cumsum([0, *map(len, truths)]))
 
     def __len__(self) -> int:
         return len(self.images)
 
+    @property
+    def all_truths(self) -> Floats:
+        return self._truths.array
+
     def truths(self, index: int) -> Floats:
         """(N, 5) rows of x, y, width, height, class."""
-        return self.all_truths[self.offsets[index] : self.offsets[index + 1]]
+        start, end = self._ends.array[index : index + 2]
+        return self.all_truths[start:end]
 
 
-def load_dataset(source: Path, classes: int) -> Dataset:
+@dataclass(frozen=True)
+class Survey:
+    """A dataset, and everything that is wrong with its labels."""
+
+    dataset: Dataset
+    absent: list[Path]  # images
+    unlabelled: list[Path]  # where their label files should be
+    label_files: int
+    errors: list[DarknetError]
+    blemishes: list[DarknetError]
+    faulty_files: int
+
+    @property
+    def has_wrong_format(self) -> bool:
+        return self.faulty_files > TOLERATED_SHARE * self.label_files
+
+    def require_labels(self) -> None:
+        if not self.label_files:
+            first = Path(self.dataset.images[0])
+            raise DarknetError(
+                f"no image has a label file, such as {first.parent / first.stem}.txt; "
+                "put them beside the images, or in labels/ beside images/",
+                self.dataset.source,
+            )
+
+
+def survey(source: Path, images: list[Path], classes: int, counting: Counting = silently) -> Survey:
+    absent, unlabelled, errors, blemishes, truths = [], [], [], [], []
+    label_files = faulty_files = 0
+    none = np.zeros((0, 5), np.float32)
+    with counting("Reading labels", len(images)) as advance:
+        for image in images:
+            path = find_label(image)
+            if not os.path.isfile(image):  # noqa: PTH113
+                absent.append(image)
+            elif path is None:
+                unlabelled.append(image.with_suffix(".txt"))
+            labels = read_labels(path, classes) if path else None
+            truths.append(labels.truths if labels else none)
+            if labels:
+                label_files, faulty_files = label_files + 1, faulty_files + bool(labels.errors)
+                errors += labels.errors
+                blemishes += labels.blemishes
+            advance()
+    dataset = Dataset(source, images, truths)
+    return Survey(dataset, absent, unlabelled, label_files, errors, blemishes, faulty_files)
+
+
+def load_dataset(source: Path, classes: int, counting: Counting = silently) -> Dataset:
     """Raises if the whole list is unusable; rarer faults make one warning and are logged."""
     images = read_image_list(source)
     require_a_readable_image(images, source)
-    label_paths = [find_label(image) for image in images]
-    labels = {path: read_labels(path, classes) for path in label_paths if path}
-    if not labels:
+    found = survey(source, images, classes, counting)
+    found.require_labels()
+    if found.has_wrong_format:
+        log_faults(BAD_LABELS, found.errors)
         raise DarknetError(
-            f"no image has a label file, such as {images[0].with_suffix('.txt')}; "
-            "put them beside the images, or in labels/ beside images/",
-            source,
+            f"{found.errors[0].cause}\n  {found.faulty_files} of {found.label_files} label files "
+            f"have errors; {BAD_LABELS} lists them",
+            found.errors[0].where,
         )
-    _require_mostly_valid(list(labels.values()))
-
-    absent = {image: None for image in images if not os.path.isfile(image)}  # noqa: PTH113
-    unlabelled = [
-        image.with_suffix(".txt")
-        for image, path in zip(images, label_paths, strict=True)
-        if path is None and image not in absent
-    ]
-    faults = [fault for file in labels.values() for fault in (*file.errors, *file.blemishes)]
-    _summarise(source, list(absent), unlabelled, faults)
-
-    none = np.zeros((0, 5), np.float32)
-    truths = [labels[path].truths if path else none for path in label_paths]
-    offsets = np.cumsum([0, *map(len, truths)])
-    return Dataset(source, [str(image) for image in images], np.concatenate(truths), offsets)
-
-
-def _require_mostly_valid(labels: list[Labels]) -> None:
-    faulty = [file.errors[0] for file in labels if file.errors]
-    if len(faulty) > _TOLERATED_SHARE * len(labels):
-        log_faults(BAD_LABELS, (error for file in labels for error in file.errors))
-        raise DarknetError(
-            f"{faulty[0].cause}\n  {len(faulty)} of {len(labels)} label files have errors; "
-            f"{BAD_LABELS} lists them",
-            faulty[0].where,
-        )
+    _summarise(source, found.absent, found.unlabelled, [*found.errors, *found.blemishes])
+    return found.dataset
 
 
 def _summarise(

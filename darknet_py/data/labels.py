@@ -13,6 +13,7 @@ from darknet_py.files import read_lines
 
 CLASS = 4  # in memory a truth is (x, y, width, height, class)
 
+MAX_BOXES = 50_000
 _PIXELS_FROM = 2.0  # no fraction of an image comes near this
 
 
@@ -26,6 +27,8 @@ def read_labels(path: Path, classes: int) -> Labels:
     rows, errors, blemishes = [], [], []
     try:
         lines = read_lines(path)
+        if len(lines) > MAX_BOXES:
+            raise DarknetError(f"past the limit of {MAX_BOXES:,} boxes in an image", path)
     except DarknetError as error:
         lines, errors = [], [error]
     for number, line in enumerate(lines, 1):

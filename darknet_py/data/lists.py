@@ -9,6 +9,7 @@ from darknet_py.errors import DarknetError
 from darknet_py.files import explained, locate, read_lines
 from darknet_py.media.images import IMAGE_SUFFIXES, read_image
 
+MAX_LIST_BYTES = 256 * 2**20
 _DARKNET_FOLDERS = re.compile(r"(?<![^/])(?:images(?=/(?:train|val)201[47]/)|JPEGImages(?=/))")
 
 
@@ -17,7 +18,8 @@ def read_image_list(path: Path) -> list[Path]:
     if path.is_dir():
         images = images_in(path)
     else:
-        images = [locate(line, path.parent) for line in read_lines(path) if line.strip()]
+        lines, folder = read_lines(path, MAX_LIST_BYTES), path.parent
+        images = [locate(line, folder) for line in lines if line.strip()]
     if not images:
         raise DarknetError("there is no image in it", path)
     return images
@@ -48,21 +50,23 @@ def require_a_readable_image(images: list[Path], source: Path) -> None:
 def find_label(image: Path) -> Path | None:
     if not image.name:  # such as "." or "/"
         return None
-    return next((path for path in _label_places(image) if os.path.isfile(path)), None)  # noqa: PTH113
+    return next(map(Path, filter(os.path.isfile, _label_places(image))), None)
 
 
 def label_to_write(image: Path) -> Path:
     """The image's label file, or where a new one belongs."""
     beside = image.with_suffix(".txt")
-    in_label_folders = (p for p in _label_places(image) if p != beside and p.parent.is_dir())
+    in_label_folders = (
+        p for p in map(Path, _label_places(image)) if p != beside and p.parent.is_dir()
+    )
     return find_label(image) or next(in_label_folders, beside)
 
 
-def _label_places(image: Path) -> Iterator[Path]:
+def _label_places(image: Path) -> Iterator[str]:
     """Where Darknet looks comes first, so that a project which works there reads the same files."""
-    beside = image.with_suffix(".txt")
-    yield Path(_DARKNET_FOLDERS.sub("labels", beside.as_posix(), count=1))
+    beside = image.as_posix().removesuffix(image.suffix) + ".txt"
+    yield _DARKNET_FOLDERS.sub("labels", beside, count=1)
     yield beside
-    before, found, after = f"/{beside.as_posix()}".rpartition("/images/")
+    before, found, after = f"/{beside}".rpartition("/images/")
     if found:
-        yield Path(f"{before}/labels/{after}"[1:])
+        yield f"{before}/labels/{after}"[1:]

@@ -21,16 +21,20 @@ def mosaic(augmenter: Augmenter, sources: Sequence[Sample]) -> Sample:
     for source, (is_right, is_below) in zip(sources, _TILES, strict=True):
         window, flip = augmenter.draw_window(source.image), augmenter.draw_flip()
         if rng.random() < 0.5:
-            window = _margins_towards_cut(window, is_right != flip, is_below)
-        image, truths = augmenter.warp(source, window, flip)
+            moved = _margins_towards_cut(window, is_right != flip, is_below)
+            window = moved if moved.shows_some_of(source.image) else window
+        truths = augmenter.move_truths(source, window, flip)
 
         facing_x = window.left if is_right != flip else window.right
         facing_y = window.top if is_below else window.bottom
         left, right, dx = _place(width, cut_x, is_right, facing_x / source.image.shape[1])
         top, bottom, dy = _place(height, cut_y, is_below, facing_y / source.image.shape[0])
         if left < right and top < bottom:
-            shown = image[top - dy : bottom - dy, left - dx : right - dx]
-            canvas[top:bottom, left:right] = augmenter.recolour(shown)
+            origin, extent = (left - dx, top - dy), (right - left, bottom - top)
+            shown = augmenter.recolour(
+                augmenter.part_of(source.image, window, flip, origin, extent)
+            )
+            canvas[top:bottom, left:right] = augmenter.degrade(shown, truths, origin)
 
         # By default Darknet clips a box to the canvas only, so it can reach into other tiles.
         bounds = (left, top, right, bottom) if augmenter.net.mosaic_bound else (0, 0, width, height)

@@ -44,6 +44,7 @@ ACTIVATIONS: dict[Activation, Callable[[Value], Value]] = {
     "swish": lambda x: x * x.op("Sigmoid"),
     "mish": lambda x: x * x.op("Softplus").op("Tanh"),
     "hard_mish": lambda x: x * (x / 2 + 1).clip(0, 1),
+    "hard_swish": lambda x: x.op("HardSwish"),
     "normalize_channels": lambda x: _share_of_channels(x.op("Relu")),
     "normalize_channels_softmax": lambda x: _share_of_channels(x.op("Exp")),
     "normalize_channels_softmax_maxval": lambda x: _share_of_channels((x - x.max(1)).op("Exp")),

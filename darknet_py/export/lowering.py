@@ -52,7 +52,9 @@ def lower(
         )
         lowering = next(_LOWERINGS[kind] for kind in type(layer).__mro__ if kind in _LOWERINGS)
         output = lowering(layer, given.inputs[0], given)
-        if activation := getattr(layer, "activation", None):
+        if "slope" in given.arrays:
+            output = output.op("PRelu", given.arrays["slope"][:, None, None])
+        elif activation := getattr(layer, "activation", None):
             output = ACTIVATIONS[activation](output)
         if isinstance(layer, layers.Strided) and layer.antialiasing:
             output = _blurred(output, layer)

@@ -31,12 +31,20 @@ def best_classes(scores: Floats, count: int) -> list[int]:
     return np.argsort(-scores, kind="stable")[:count].tolist()
 
 
+def hits(
+    engine: Engine, dataset: ClassifiedImages, top: int, part: range
+) -> Iterator[tuple[bool, bool]]:
+    """For each image, whether its class is the first guess, and whether among the `top`."""
+    images = dataset.images[part.start : part.stop]
+    results = sweep(engine, images, dataset.source, partial(classify, engine))
+    for index, scores in enumerate(results, part.start):
+        guesses = [] if scores is None else best_classes(scores, top)
+        yield dataset.classes[index] in guesses[:1], dataset.classes[index] in guesses
+
+
 def running_accuracy(engine: Engine, dataset: ClassifiedImages, top: int) -> Iterator[Accuracy]:
     """The accuracy so far, after each image."""
     first = among_top = 0
-    results = sweep(engine, dataset.images, dataset.source, partial(classify, engine))
-    for index, scores in enumerate(results):
-        guesses = [] if scores is None else best_classes(scores, top)
-        first += dataset.classes[index] in guesses[:1]
-        among_top += dataset.classes[index] in guesses
-        yield Accuracy(top, first / (index + 1), among_top / (index + 1))
+    for count, hit in enumerate(hits(engine, dataset, top, range(len(dataset))), 1):
+        first, among_top = first + hit[0], among_top + hit[1]
+        yield Accuracy(top, first / count, among_top / count)

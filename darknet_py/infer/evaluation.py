@@ -4,15 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from darknet_py.boxes import Floats
-from darknet_py.cfg.data_file import DataFile
+from darknet_py.cfg.data_file import DataFile, class_numbers
 from darknet_py.data.dataset import Dataset, load_dataset
 from darknet_py.data.labels import read_labels
 from darknet_py.data.lists import find_label, read_image_list
-from darknet_py.detections import ScoredBoxes
+from darknet_py.detections import Detections, ScoredBoxes
 from darknet_py.errors import DarknetError
-from darknet_py.infer.predictor import Predictor
+from darknet_py.infer.predictor import SUBMITTED_THRESH, Predictor
 from darknet_py.infer.sweep import Candidates, sweep_candidates
+from darknet_py.metrics.coco import CocoScorer
+from darknet_py.metrics.confusion import Confusion
 from darknet_py.metrics.mean_ap import Criteria, Score, Scorer
+from darknet_py.progress import Counting, silently
 
 _SCORE_THRESH = 0.005
 
@@ -23,8 +26,11 @@ class ValidationSet:
     difficult: list[Floats | None]  # per image, boxes that count neither for nor against
 
 
-def load_validation_set(data: DataFile, classes: int) -> ValidationSet:
-    dataset = load_dataset(data.valid, classes)
+def load_validation_set(
+    data: DataFile, classes: int, known: Dataset | None = None
+) -> ValidationSet:
+    """A `known` dataset is not read again if the valid list is the same file."""
+    dataset = known if known and known.source == data.valid else load_dataset(data.valid, classes)
     if "difficult" not in data.entries:
         return ValidationSet(dataset, [None] * len(dataset))
     # Only the label files of this list are read; its images need not exist.
@@ -38,20 +44,50 @@ def load_validation_set(data: DataFile, classes: int) -> ValidationSet:
     return ValidationSet(dataset, [read_labels(p, classes).truths if p else None for p in labels])
 
 
-def evaluate(
+def tally(
     predictor: Predictor,
     validation: ValidationSet,
     criteria: Criteria,
     on_image: Callable[[Floats, Candidates, ScoredBoxes], None] = lambda *_: None,
     lowest_score: float = _SCORE_THRESH,
-) -> Score:
+    part: range | None = None,
+) -> Scorer:
     """`on_image` gets each image's truths, its candidates down to `lowest_score`, and its boxes."""
     dataset = validation.dataset
     scorer = Scorer(predictor.plan.classes, criteria)
     thresh = min(lowest_score, _SCORE_THRESH)
-    swept = sweep_candidates(predictor, dataset.images, dataset.source, thresh)
-    for index, candidates in enumerate(swept):
+    part = range(len(dataset)) if part is None else part
+    swept = sweep_candidates(
+        predictor, dataset.images[part.start : part.stop], dataset.source, thresh
+    )
+    for index, candidates in enumerate(swept, part.start):
         found = predictor.boxes(candidates.rows, _SCORE_THRESH)
         scorer.add(found, dataset.truths(index), validation.difficult[index])
         on_image(dataset.truths(index), candidates, found)
-    return scorer.score()
+    return scorer
+
+
+def evaluate(
+    predictor: Predictor,
+    validation: ValidationSet,
+    criteria: Criteria,
+    coco: CocoScorer | None = None,
+    confusion: Confusion | None = None,
+    counting: Counting = silently,
+) -> Score:
+    """One pass over the images, which fills `coco` and `confusion` as well."""
+    numbers = class_numbers(predictor.plan)
+    with counting("Detecting", len(validation.dataset)) as advance:
+
+        def on_image(truths: Floats, candidates: Candidates, found: ScoredBoxes) -> None:
+            if confusion:
+                confusion.add(found, truths)
+            if coco:
+                size, rows = candidates
+                submitted = predictor.submitted_boxes(rows, size)
+                coco.add(Detections.from_scored(submitted, *size, numbers), truths, size)
+            advance()
+
+        return tally(
+            predictor, validation, criteria, on_image, SUBMITTED_THRESH if coco else 1
+        ).score()

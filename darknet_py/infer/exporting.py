@@ -45,6 +45,9 @@ def export_onnx(
         raise DarknetError(f"export writes fp32, fp16 or int8, not {excerpt(export.precision)}")
     if export.nms:
         plan.require_detector()
+        if plan.heads[-1].soft_sigma:
+            cause = "the graph cannot hold softnms; export without NMS, or choose another nms_kind"
+            raise DarknetError(cause, plan.heads[-1].place_of("nms_kind"))
     for head in plan.heads:
         head.check_anchors()
     weights.require(plan)

@@ -10,7 +10,7 @@ from darknet_py.detections import ScoredBoxes
 from darknet_py.infer.engine import Engine
 from darknet_py.media.images import Pixels, Size, image_size
 from darknet_py.media.resize import undo_letterbox
-from darknet_py.nms import suppress
+from darknet_py.nms import soften, suppress
 
 NMS_THRESH = 0.45
 SUBMITTED_THRESH = 0.001
@@ -45,8 +45,10 @@ class Predictor:
         return results
 
     def boxes(self, rows: Floats, thresh: float, nms_thresh: float = NMS_THRESH) -> ScoredBoxes:
-        exponent = self.plan.heads[-1].nms_exponent
-        return suppress(ScoredBoxes.from_rows(rows, thresh), nms_thresh, exponent)
+        found, head = ScoredBoxes.from_rows(rows, thresh), self.plan.heads[-1]
+        if head.soft_sigma:
+            return soften(found, head.soft_sigma, thresh)
+        return suppress(found, nms_thresh, head.nms_exponent)
 
     def submitted_boxes(self, rows: Floats, size: Size) -> ScoredBoxes:
         """What `detector valid` finds. Its NMS works in pixels, which changes DIoU's distances."""

@@ -37,6 +37,10 @@ class GaussianDelta(YoloDelta):
         z = self._error(matches, grid, size) / sigma
         density = (-(z**2) / 2).exp() / (math.sqrt(2 * math.pi) * (sigma + _SIGMA_FLOOR))
         factor = small_box_weight(matches) / 2 * density / (density + 1e-9)
-        means = factor * z / sigma if self.layer.iou_loss == "mse" else self._iou_step(matches)
+        means = (
+            factor * z / sigma
+            if self.layer.iou_loss == "mse"
+            else self._iou_step(matches, grid, size)
+        )
         deviations = factor * (z**2 / sigma - 1 / (sigma + _SIGMA_FLOOR))
         return self._limited(torch.cat([weight * means, self.layer.uc_normalizer * deviations], -1))

@@ -13,6 +13,7 @@ from darknet_py.loss.gaussian import GaussianDelta
 from darknet_py.loss.matches import HeadDelta
 from darknet_py.loss.region import RegionDelta
 from darknet_py.loss.yolo import YoloDelta
+from darknet_py.loss.yolov5 import Yolov5Delta
 from darknet_py.nn.heads import Size
 from darknet_py.nn.pointwise import Softmax
 
@@ -28,7 +29,9 @@ class Deltas(NamedTuple):
     cost: Tensor  # what Darknet logs. It adds up the layers' deltas but averages their costs
 
 
-def head_delta(head: layers.Head) -> HeadDelta[Any]:
+def head_delta(head: layers.Head, images_per_iteration: int = 1) -> HeadDelta[Any]:
+    if isinstance(head, layers.Yolo) and head.train_rule == "yolov5":
+        return Yolov5Delta(head, images_per_iteration)
     return _HEAD_DELTAS[type(head)](head)
 
 
@@ -36,7 +39,7 @@ class DetectorRule(nn.Module):
     def __init__(self, plan: Plan) -> None:
         super().__init__()
         self.sources = plan.raw_outputs
-        self._rules = [head_delta(head) for head in plan.heads]
+        self._rules = [head_delta(head, plan.net.images_per_iteration) for head in plan.heads]
         self.heads = nn.ModuleList(self._rules)
 
     def forward(self, outputs: Sequence[Tensor], truths: Tensor, size: Size, seen: int) -> Deltas:

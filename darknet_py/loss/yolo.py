@@ -4,8 +4,10 @@ import torch
 from torch import Tensor
 
 from darknet_py.cfg.layers import Yolo
+from darknet_py.cfg.layers.heads import IouKind
 from darknet_py.loss.assignment import AnchorMatcher, Pairs, pair_per_slot
 from darknet_py.loss.box_delta import iou_delta
+from darknet_py.loss.exact_overlap import exact_overlap
 from darknet_py.loss.matches import HeadDelta, Matches, focal_factor, rows_at
 from darknet_py.loss.overlap import area, best_truths, overlap
 from darknet_py.nn.heads import Size
@@ -135,7 +137,7 @@ class YoloDelta(HeadDelta[Yolo]):
     def _box_step(self, matches: Matches, weight: Tensor, grid: Size, size: Size) -> Tensor:
         if self.layer.iou_loss == "mse":
             return weight * small_box_weight(matches) * self._error(matches, grid, size)
-        return self._limited(weight * self._iou_step(matches))
+        return self._limited(weight * self._iou_step(matches, grid, size))
 
     def _error(self, matches: Matches, grid: Size, size: Size) -> Tensor:
         """What the four box outputs lack to give the truth exactly."""
@@ -145,9 +147,11 @@ class YoloDelta(HeadDelta[Yolo]):
         growth = (ratio / 4).sqrt() if self.layer.new_coords else ratio.log()
         return torch.cat([offset, growth], -1) - matches.outputs[..., :4]
 
-    def _iou_step(self, matches: Matches) -> Tensor:
+    def _iou_step(self, matches: Matches, grid: Size, size: Size) -> Tensor:
         layer = self.layer
         assert layer.iou_loss != "mse"
+        if layer.true_gradient:
+            return self._true_gradient(matches, layer.iou_loss, grid, size)
         step = iou_delta(matches.predicted, matches.truth, layer.iou_loss)
         if layer.corner:
             step[..., :2] += layer.corner * step[..., 2:]
@@ -155,6 +159,20 @@ class YoloDelta(HeadDelta[Yolo]):
         if not layer.new_coords:
             step[..., 2:] *= matches.outputs[..., 2:4].exp()
         return step
+
+    def _true_gradient(self, matches: Matches, kind: IouKind, grid: Size, size: Size) -> Tensor:
+        layer, (centre, growth) = self.layer, matches.outputs[..., :4].chunk(2, -1)
+        with torch.enable_grad():
+            boxes = matches.predicted.clone().requires_grad_()
+            [slope] = torch.autograd.grad(
+                exact_overlap(boxes, matches.truth, kind, size).sum(), boxes
+            )
+        by_centre = torch.stack([slope[..., axis] / grid[axis] for axis in (0, 1)], -1)
+        by_sides = (slope[..., 2:] - layer.corner * slope[..., :2]) * matches.predicted[..., 2:]
+        if layer.new_coords:
+            return torch.cat([by_centre * layer.scale_x_y, by_sides * 2 / growth], -1)
+        logistic = (centre + (layer.scale_x_y - 1) / 2) / layer.scale_x_y
+        return torch.cat([by_centre * layer.scale_x_y * logistic * (1 - logistic), by_sides], -1)
 
     def _limited(self, step: Tensor) -> Tensor:
         return step.nan_to_num(0, 0, 0).clamp(-self.layer.max_delta, self.layer.max_delta)

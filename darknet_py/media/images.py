@@ -1,15 +1,27 @@
 """Images in memory are uint8 arrays of (height, width, channels): RGB, or one grey channel."""
 
+import io
 import os
+import struct
+from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import (
+    BmpImagePlugin,
+    Image,
+    ImageOps,
+    JpegImagePlugin,
+    PngImagePlugin,
+    PpmImagePlugin,
+    TiffImagePlugin,
+)
 
 from darknet_py.errors import DarknetError
-from darknet_py.files import StrPath, explained, replacing
+from darknet_py.files import StrPath, explained, read_bytes, replacing
 
 Pixels = NDArray[np.uint8]
 Size = tuple[int, int]  # width, height
@@ -18,21 +30,53 @@ ImageSource = StrPath | Pixels | Image.Image
 IMAGE_SUFFIXES = frozenset(
     (".jpg", ".jpeg", ".png", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".webp")
 )
+MAX_PIXELS = 250_000_000
+MAX_IMAGE_BYTES = 2**30
 _JPEG_QUALITY = 80
+# Not Image.open, which has a lower limit of its own. WebP cannot much exceed ours.
+_HEADER_READERS = (
+    JpegImagePlugin.JpegImageFile, PngImagePlugin.PngImageFile, BmpImagePlugin.BmpImageFile,
+    TiffImagePlugin.TiffImageFile, PpmImagePlugin.PpmImageFile,
+)  # fmt: skip
+_EXIF_ORIENTATION = 0x0112
 
 
 def read_image(path: StrPath, channels: int = 3) -> Pixels:
     """Decode a file of any depth, turned upright by its EXIF tag."""
     # Not cv2.imread: on Windows it cannot open non-ASCII paths.
-    with explained("read it", path):
-        data = np.fromfile(path, np.uint8)
+    data = read_bytes(path, MAX_IMAGE_BYTES)
+    # A small file can claim any size.
+    if (header := _header(io.BytesIO(data))) and header.width * header.height > MAX_PIXELS:
+        cause = f"{header.width}x{header.height} is past the limit of {MAX_PIXELS:,} pixels"
+        raise DarknetError(cause, path)
     try:
-        image = cv2.imdecode(data, cv2.IMREAD_COLOR if channels == 3 else cv2.IMREAD_GRAYSCALE)
+        image = cv2.imdecode(
+            np.frombuffer(data, np.uint8),
+            cv2.IMREAD_COLOR if channels == 3 else cv2.IMREAD_GRAYSCALE,
+        )
     except cv2.error:
         image = None
     if image is None:
         raise DarknetError("cannot decode it: it is damaged, too large or not an image", path)
     return as_pixels(cv2.cvtColor(image, cv2.COLOR_BGR2RGB) if channels == 3 else image)
+
+
+def upright_size(path: StrPath) -> Size:
+    """That of `read_image`'s result, where possible without decoding."""
+    with explained("read it", path), Path(path).open("rb") as file:
+        header = _header(file)
+        if header is None or header.format == "TIFF":
+            return image_size(read_image(path))
+        orientation = "exif" in header.info and header.getexif().get(_EXIF_ORIENTATION)
+    return (header.height, header.width) if orientation in (5, 6, 7, 8) else header.size
+
+
+def _header(file: BinaryIO) -> Image.Image | None:
+    for reader in _HEADER_READERS:
+        file.seek(0)
+        with suppress(SyntaxError, ValueError, OSError, struct.error):
+            return reader(file)
+    return None
 
 
 def load_image(source: ImageSource, channels: int = 3) -> Pixels:

@@ -94,6 +94,15 @@ class Scorer:
             counted = (links != _UNLINKED) | (self._link(boxes, classes, difficult)[0] == _UNLINKED)
         self._detections.append((classes[counted], scores[counted], hits[counted]))
 
+    def merge(self, later: "Scorer") -> "Scorer":
+        """Take over the images that another has seen."""
+        self._truths += later._truths
+        self._true += later._true
+        self._false += later._false
+        self._iou_sum += later._iou_sum
+        self._detections += later._detections
+        return self
+
     def score(self) -> Score:
         classes, scores, hits = map(np.concatenate, zip(*self._detections, strict=True))
         order = np.lexsort((-scores, classes))

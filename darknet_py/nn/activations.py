@@ -61,6 +61,7 @@ ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     "swish": lambda x: F.silu(x, inplace=not x.requires_grad),
     "mish": lambda x: F.mish(x, inplace=not x.requires_grad),
     "hard_mish": _hard_mish,
+    "hard_swish": F.hardswish,
     "normalize_channels": lambda x: _share_of_channels(x.relu()),
     "normalize_channels_softmax": lambda x: _share_of_channels(x.exp()),
     "normalize_channels_softmax_maxval": lambda x: _share_of_channels(

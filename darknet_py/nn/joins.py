@@ -32,6 +32,8 @@ class Shortcut(LayerModule[layers.Shortcut]):
 
     def forward(self, *inputs: Tensor) -> Tensor:
         terms = [_fitted(x, shape_of(inputs[0])) for x in inputs]
+        if self.training and (chance := self.layer.drop_connect):
+            terms[0] = terms[0] * F.dropout(terms[0].new_ones(len(terms[0]), 1, 1, 1), chance)
         if self.weights is not None:
             shares = self._normalised(self.weights)[..., None, None]
             terms = [term * share for term, share in zip(terms, shares, strict=True)]

@@ -16,6 +16,9 @@ class LayerModule(nn.Module, Generic[LayerT]):
         super().__init__()
         self.layer = layer
 
+    def begin_iteration(self, progress: float, mini_batches: int) -> None:
+        """`progress` is the share of the run that is done."""
+
     def stored_tensors(self) -> dict[str, Tensor]:
         """The tensor behind each of the layer's `arrays`."""
         return {}

@@ -1,5 +1,7 @@
 """A cfg as a torch module. Module i is layer i."""
 
+import hashlib
+import math
 from collections.abc import Container, Sequence
 from typing import Any, cast
 
@@ -12,10 +14,18 @@ from darknet_py.cfg.plan import Plan, load_plan
 from darknet_py.files import StrPath
 from darknet_py.nn import joins, pointwise, resampling, weighted
 from darknet_py.nn.crop import Crop
+from darknet_py.nn.dropout import Dropout
 from darknet_py.nn.heads import GaussianHead, Head, RegionHead, YoloHead
 from darknet_py.nn.module import LayerModule
 from darknet_py.nn.weighted import Convolution
-from darknet_py.weights import Weights, read_weights, write_weights
+from darknet_py.weights import (
+    CURRENT_VERSION,
+    LayerArrays,
+    Weights,
+    encode_weights,
+    read_weights,
+    write_weights,
+)
 
 _MODULES: dict[type[Layer], type[LayerModule[Any]]] = {
     layers.Convolutional: Convolution,
@@ -34,7 +44,7 @@ _MODULES: dict[type[Layer], type[LayerModule[Any]]] = {
     layers.Shortcut: joins.Shortcut,
     layers.Sam: joins.Product,
     layers.ScaleChannels: joins.Product,
-    layers.Dropout: pointwise.Dropout,
+    layers.Dropout: Dropout,
     layers.Activate: pointwise.Activate,
     layers.Empty: pointwise.Identity,
     layers.Normalization: pointwise.Normalization,
@@ -57,12 +67,17 @@ class Network(nn.Module):
         super().__init__()
         self.plan = plan
         self.seen = 0  # images trained on, as the weights file records it
+        self.file_version = CURRENT_VERSION
         self.layers = nn.ModuleList(map(module_for, plan.layers))
         for module in self.layers:
             if isinstance(module, Convolution) and module.layer.share_index is not None:
                 module.share(cast(Convolution, self.layers[module.layer.share_index]))
         self._last_reader = {i: layer.index for layer in plan.layers for i in layer.sources}
         self._use_channels_last()
+        self.begin_iteration(plan.net.max_batches)
+        for head in plan.heads:
+            if isinstance(head, layers.Yolo) and head.bias_prior:
+                self._expect_few_objects(head)
 
     @classmethod
     def from_cfg(cls, cfg: StrPath, weights: StrPath | None = None) -> "Network":
@@ -72,6 +87,7 @@ class Network(nn.Module):
             loaded = read_weights(weights, network.plan)
             if loaded.trained_classes:
                 loaded.require(network.plan)
+            loaded.require_anchors(network.plan)
             network.load_weights(loaded)
             network.train(bool(loaded.missing))
         return network
@@ -83,6 +99,13 @@ class Network(nn.Module):
     @property
     def heads(self) -> list[Head[Any]]:
         return [module for module in self.layers if isinstance(module, Head)]
+
+    def begin_iteration(self, iteration: int, mini_batches: int | None = None) -> None:
+        """Tell DropBlock how far training is, and CmBN that its statistics start afresh."""
+        net = self.plan.net
+        progress = iteration / net.max_batches if net.max_batches else 1
+        for module in self.layer_modules:
+            module.begin_iteration(progress, mini_batches or net.subdivisions)
 
     def forward(self, images: Tensor) -> list[Tensor]:
         """The input of each head, or the last layer's output if there is none."""
@@ -110,7 +133,7 @@ class Network(nn.Module):
                     torch.is_grad_enabled() and index not in without_gradient
                 ):
                     outputs[index] = module(*inputs)
-            if isinstance(module, pointwise.Dropout):
+            if isinstance(module, Dropout):
                 # Darknet drops in place, so a route to the layer before sees the dropped values.
                 outputs[index - 1] = outputs[index]
             for source in module.layer.sources:
@@ -124,16 +147,32 @@ class Network(nn.Module):
             tensors = self.layer_modules[index].stored_tensors()
             for name, array in arrays.items():
                 tensors[name].copy_(torch.from_numpy(array))
-        self.seen = weights.seen
+        self.seen, self.file_version = weights.seen, weights.version
+
+    def as_weights(self) -> Weights:
+        """On a CPU the arrays are the network's own memory."""
+        arrays: dict[int, LayerArrays] = {
+            index: {
+                name: x.detach().float().cpu().numpy()
+                for name, x in module.stored_tensors().items()
+            }
+            for index, module in enumerate(self.layer_modules)
+        }
+        return Weights(self.plan.path, self.seen, arrays, (), None, self.file_version)
 
     def save_weights(self, path: StrPath) -> None:
         """Write Darknet's format. An existing file is replaced only once the new one is whole."""
+        arrays = zip(self.plan.layers, self.as_weights().layers.values(), strict=True)
+        write_weights(path, arrays, self.seen, self.file_version)
 
-        def arrays(module: LayerModule[Any]) -> dict[str, Any]:
-            tensors = module.stored_tensors().items()
-            return {name: tensor.detach().float().cpu().numpy() for name, tensor in tensors}
-
-        write_weights(path, ((m.layer, arrays(m)) for m in self.layer_modules), self.seen)
+    def sha256(self) -> str:
+        """Of the file that `save_weights` would write."""
+        arrays, digest = self.as_weights().layers.values(), hashlib.sha256()
+        for piece in encode_weights(
+            zip(self.plan.layers, arrays, strict=True), self.seen, self.file_version
+        ):
+            digest.update(piece)
+        return digest.hexdigest()
 
     def fold_batch_norm(self) -> "Network":
         """Merge batch norm into the convolutions. The result can be neither trained nor saved."""
@@ -142,6 +181,16 @@ class Network(nn.Module):
                 module.fold_batch_norm()
         self._use_channels_last()
         return self
+
+    @torch.no_grad()
+    def _expect_few_objects(self, head: layers.Head) -> None:
+        """About 8 objects in 640x640 pixels, of any class alike."""
+        bias = self.layer_modules[head.index - 1].stored_tensors().get("bias")
+        if bias is not None:
+            stride = self.plan.net.width / head.previous.width
+            slots = bias.view(-1, head.channels_per_anchor)
+            slots[:, head.box_channels] = math.log(8 * (stride / 640) ** 2)
+            slots[:, head.box_channels + 1 :] = math.log(0.6 / (head.classes - 0.99))
 
     def _use_channels_last(self) -> None:
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -10,11 +10,6 @@ from darknet_py.nn.activations import ACTIVATIONS
 from darknet_py.nn.module import LayerModule
 
 
-class Dropout(LayerModule[layers.Dropout]):
-    def forward(self, x: Tensor) -> Tensor:
-        return F.dropout(x, self.layer.probability, self.training)
-
-
 class Activate(LayerModule[layers.Activate]):
     def forward(self, x: Tensor) -> Tensor:
         return ACTIVATIONS[self.layer.activation](x.clone())

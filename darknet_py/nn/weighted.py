@@ -1,6 +1,8 @@
 """Layers that are built round learnt weights."""
 
 import math
+from collections.abc import Callable
+from functools import cache
 from typing import cast
 
 import torch
@@ -9,8 +11,9 @@ from torch.nn import functional as F
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from darknet_py.cfg import layers
-from darknet_py.cfg.layers.weighted import BATCH_NORM_EPSILON
+from darknet_py.cfg.keys import Activation
 from darknet_py.nn.activations import ACTIVATIONS
+from darknet_py.nn.batch_norm import BatchNorm, CrossMiniBatchNorm
 from darknet_py.nn.module import LayerModule
 from darknet_py.nn.resampling import antialias
 
@@ -21,13 +24,6 @@ def _initialise(kernel: Tensor, bias: Tensor | None, inputs: int) -> None:
     nn.init.uniform_(kernel, -limit, limit)
     if bias is not None:
         nn.init.zeros_(bias)
-
-
-def _batch_norm(channels: int) -> nn.BatchNorm2d:
-    """With the momentum of Darknet's cuDNN build, whose rolling variance starts at 0, not 1."""
-    norm = nn.BatchNorm2d(channels, eps=BATCH_NORM_EPSILON, momentum=0.01)
-    cast(Tensor, norm.running_var).zero_()
-    return norm
 
 
 def _named(norm: nn.BatchNorm2d | None, **others: Tensor | None) -> dict[str, Tensor]:
@@ -47,6 +43,24 @@ class _Linear(nn.Linear):
         _initialise(self.weight, self.bias, self.in_features)
 
 
+def _finish(x: Tensor, norm: BatchNorm | None, activation: Activation | nn.PReLU) -> Tensor:
+    if norm is not None:
+        x = norm(x)
+    if activation == "logistic":
+        # Before a new_coords head these are box coordinates, too coarse in 16 bits.
+        x = x.to(torch.promote_types(x.dtype, torch.float32))
+    return ACTIVATIONS[activation](x) if isinstance(activation, str) else activation(x)
+
+
+@cache
+def _compiled_finish() -> Callable[..., Tensor]:
+    """Compiling gains by fusing these steps. Layers of one width share the code, at any size."""
+    import torch._dynamo
+
+    torch._dynamo.config.cache_size_limit = max(torch._dynamo.config.cache_size_limit, 64)
+    return torch.compile(_finish, dynamic=True)
+
+
 class Convolution(LayerModule[layers.Convolutional]):
     def __init__(self, layer: layers.Convolutional) -> None:
         super().__init__(layer)
@@ -60,26 +74,33 @@ class Convolution(LayerModule[layers.Convolutional]):
             groups=layer.groups,
             bias=not layer.has_batch_norm,
         )
-        self.norm = _batch_norm(layer.filters) if layer.has_batch_norm else None
+        kind = CrossMiniBatchNorm if layer.has_cmbn else BatchNorm
+        self.norm = kind(layer.filters) if layer.has_batch_norm else None
+        self.prelu = nn.PReLU(layer.filters) if layer.activation == "prelu" else None
+        self.compiles = False
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.conv(x)
-        if self.norm is not None:
-            x = self.norm(x)
-        if self.layer.activation == "logistic":
-            # Before a new_coords head these are box coordinates, too coarse in 16 bits.
-            x = x.to(torch.promote_types(x.dtype, torch.float32))
-        return antialias(ACTIVATIONS[self.layer.activation](x), self.layer)
+        is_compiled = self.compiles and self.training and type(self.norm) is BatchNorm
+        finish = _compiled_finish() if is_compiled else _finish
+        return antialias(
+            finish(self.conv(x), self.norm, self.prelu or self.layer.activation), self.layer
+        )
+
+    def begin_iteration(self, progress: float, mini_batches: int) -> None:
+        if isinstance(self.norm, CrossMiniBatchNorm):
+            self.norm.restart(mini_batches)
 
     def share(self, owner: "Convolution") -> None:
-        self.conv.weight, self.conv.bias, self.norm = owner.conv.weight, owner.conv.bias, owner.norm
+        self.conv.weight, self.conv.bias = owner.conv.weight, owner.conv.bias
+        self.norm, self.prelu = owner.norm, owner.prelu
 
     def fold_batch_norm(self) -> None:
         if self.norm is not None:
             self.conv, self.norm = fuse_conv_bn_eval(self.conv, self.norm), None
 
     def stored_tensors(self) -> dict[str, Tensor]:
-        tensors = _named(self.norm, kernel=self.conv.weight, bias=self.conv.bias)
+        slope = self.prelu.weight if self.prelu else None
+        tensors = _named(self.norm, kernel=self.conv.weight, bias=self.conv.bias, slope=slope)
         return {name: tensors[name] for name in self.layer.arrays}
 
 
@@ -87,7 +108,7 @@ class Connected(LayerModule[layers.Connected]):
     def __init__(self, layer: layers.Connected) -> None:
         super().__init__(layer)
         self.linear = _Linear(math.prod(layer.previous), layer.output, not layer.batch_normalize)
-        self.norm = _batch_norm(layer.output) if layer.batch_normalize else None
+        self.norm = BatchNorm(layer.output) if layer.batch_normalize else None
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.linear(x.flatten(1))[..., None, None]
@@ -117,7 +138,7 @@ class Local(LayerModule[layers.Local]):
 class Batchnorm(LayerModule[layers.Batchnorm]):
     def __init__(self, layer: layers.Batchnorm) -> None:
         super().__init__(layer)
-        self.norm = _batch_norm(layer.previous.channels)
+        self.norm = BatchNorm(layer.previous.channels)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.norm(x)

@@ -3,8 +3,12 @@
 import re
 import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from darknet_py.cfg.data_file import DataFile
 from darknet_py.cfg.plan import Plan
@@ -12,12 +16,22 @@ from darknet_py.errors import DarknetError
 from darknet_py.files import explained
 from darknet_py.weights import read_seen
 
+ANCHORS_CFG = ".anchors.cfg"
+_LOCK_SECONDS = 2  # for the processes of a run that has just been killed to go
+
 
 class Checkpoints:
     def __init__(self, data: DataFile, plan: Plan) -> None:
         self._folder = data.folder("backup")
         self._name = plan.name
-        self._net = plan.net
+        self._net, self._cfg = plan.net, plan.path
+        weights, others = (
+            r"_(\d+|last|best|final|ema)\.weights",
+            r"_last\.(?:next-)?state|_log\.csv",
+        )
+        self._own_files = (
+            rf"{re.escape(plan.name)}(?:{weights}|{others}|_tensorboard|\.anchors\.cfg)"
+        )
         is_long_detector_run = plan.heads and plan.net.max_batches >= 10000
         self._numbered_every = data.count("saveweights", 10000 if is_long_detector_run else 1000)
         self._last_every = data.count("savelast", 100)
@@ -28,14 +42,39 @@ class Checkpoints:
     def path(self, tag: str | int) -> Path:
         return self._folder / f"{self._name}_{tag}.weights"
 
-    def due(self, iteration: int) -> list[Path]:
-        paths = [self.path("final")] if iteration == self._net.max_batches else []
-        if iteration % self._numbered_every == 0:
-            paths.append(self.path(iteration))
-        # Darknet keeps no _last where the numbered files come at least as often.
-        if iteration % self._last_every == 0 and self._numbered_every > self._last_every:
-            paths.append(self.path("last"))
-        return paths
+    def beside(self, ending: str) -> Path:
+        return self._folder / f"{self._name}{ending}"
+
+    def due(self, before: int, iteration: int) -> list[Path]:
+        """After a step from iteration `before`. Several devices take several iterations at once."""
+
+        def has_passed(period: int) -> bool:
+            return iteration // period > before // period
+
+        numbered = [self.path(iteration)] if has_passed(self._numbered_every) else []
+        # Darknet keeps no _last where the numbered files come as often; ours has the state.
+        return [*numbered, self.path("last")] if numbered or has_passed(self._last_every) else []
+
+    @contextmanager
+    def locked(self, patience: float = _LOCK_SECONDS) -> Iterator[None]:
+        """The system frees the lock when its process ends, however that happens."""
+        lock = FileLock(self._folder / f".{self._name}.lock")
+        with explained("lock it", self._folder):
+            try:
+                lock.acquire(patience)
+            except Timeout:
+                raise DarknetError(
+                    f"another run is writing {self._name}'s checkpoints here; stop it, or give "
+                    "this one another backup folder",
+                    self._folder,
+                ) from None
+        try:
+            for draft in self._folder.iterdir():  # of a run that was killed while it saved
+                if re.fullmatch(rf"\.{self._own_files}\.\d+\.part", draft.name):
+                    draft.unlink()
+            yield
+        finally:
+            lock.release()
 
     def set_aside_other_runs(self, start: Path | None, seen: int) -> Path | None:
         """Move what this run would overwrite to a dated subfolder, and return that if any.
@@ -43,19 +82,22 @@ class Checkpoints:
         A run that continues from one of these files, after `seen` images, keeps its `_best` and
         the files of its own past.
         """
-        pattern = re.compile(rf"{re.escape(self._name)}_(\d+|last|best|final|ema)\.weights")
         with explained("move earlier checkpoints", self._folder):
-            matches = (pattern.fullmatch(file.name) for file in self._folder.iterdir())
-            tags = {self.path(match[1]): match[1] for match in matches if match}
+            matches = (re.fullmatch(self._own_files, file.name) for file in self._folder.iterdir())
+            tags = {self._folder / match[0]: match[1] or "" for match in matches if match}
             resumed = [file for file in tags if seen and start and start.samefile(file)]
             files = [f for f, tag in tags.items() if not resumed or self._is_at_risk(tag, seen)]
+            # A log stays with the run that goes on, and a state with its weights.
+            if resumed and self.path("last") in files:
+                files += [f for f in tags if f.suffix in (".state", ".next-state")]
+            staying = [*resumed, *(file for file in files if file.samefile(self._cfg))]
             if not files:
                 return None
             aside = self._folder / datetime.now().strftime("%Y-%m-%d_%H-%M-%S.%f")
             aside.mkdir()
             for file in files:
                 # The command that started this run should work again if the run dies early.
-                (shutil.copy2 if file in resumed else shutil.move)(file, aside / file.name)
+                (shutil.copy2 if file in staying else shutil.move)(file, aside / file.name)
         return aside
 
     def _is_at_risk(self, tag: str, seen: int) -> bool:

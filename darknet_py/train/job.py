@@ -7,6 +7,8 @@ from darknet_py.cfg.data_file import DataFile
 from darknet_py.cfg.plan import Plan
 from darknet_py.metrics.mean_ap import Criteria
 
+DEFAULT_CACHE_MB = 2000
+
 
 @dataclass(frozen=True)
 class Job:
@@ -17,8 +19,12 @@ class Job:
     validate: bool = False  # score the valid list now and then, and keep the best weights
     validation_epochs: int = 4
     criteria: Criteria = field(default_factory=Criteria)
-    seed: int = 0
-    device: str = "auto"
+    seed: int | None = None  # by default that of the run being resumed, or else 0
+    device: str = "auto"  # or several, parted by commas
     precision: str = "auto"
     workers: int | None = None
+    cache_mb: int = DEFAULT_CACHE_MB
+    compile: bool = False
     show_images: bool = False
+    tensorboard: bool = False
+    chart_folder: Path = Path()

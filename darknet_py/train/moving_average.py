@@ -1,7 +1,7 @@
-"""`ema_alpha`: an average of the convolutions' weights, which takes over near the end of a run."""
+"""`ema_alpha`: an average of the weights, in Darknet's manner or in YOLOv5's."""
 
 import copy
-from pathlib import Path
+import math
 
 import torch
 from torch import Tensor
@@ -9,47 +9,53 @@ from torch import Tensor
 from darknet_py.nn.network import Network
 from darknet_py.nn.weighted import Convolution
 
-# Batch-norm statistics are not averaged, and get this many iterations to follow.
+# Darknet does not average batch norm's statistics, and gives them this long to follow.
 _SETTLING_ITERATIONS = 1000
+_RAMP_ITERATIONS = 2000  # over which YOLOv5's inertia builds up
 
 
 class MovingAverage:
     def __init__(self, network: Network) -> None:
-        self._network = network
-        net = network.plan.net
-        self._alpha = net.ema_alpha
-        self._iterations = range(net.max_batches // 2, net.max_batches - _SETTLING_ITERATIONS + 1)
-        self._averages: list[Tensor] = []
+        self._network, self._net = network, network.plan.net
+        self.is_the_result = bool(self._net.ema_alpha) and self._net.ema_kind == "yolov5"
+        self._live = self._averaged_tensors(network) if self._net.ema_alpha else {}
+        self.tensors: dict[str, Tensor] = {}  # empty until it starts
 
-    @property
-    def has_started(self) -> bool:
-        return bool(self._averages)
+    def start(self) -> None:
+        self.tensors = {name: tensor.detach().clone() for name, tensor in self._live.items()}
 
     @torch.no_grad()
-    def update(self, iteration: int) -> None:
-        """Call after that iteration's step."""
-        if not self._alpha or iteration not in self._iterations:
+    def update(self, before: int, iteration: int) -> None:
+        """Call after the step from iteration `before`."""
+        net, inertia = self._net, self._net.ema_alpha
+        end = net.max_batches - _SETTLING_ITERATIONS
+        if not self._live:
             return
-        live = _averaged_tensors(self._network)
-        if not self._averages:
-            self._averages = [tensor.clone() for tensor in live]
-        elif iteration == self._iterations[-1]:
-            torch._foreach_copy_(live, self._averages)
+        if self.is_the_result:
+            inertia *= 1 - math.exp(-iteration / _RAMP_ITERATIONS)
+        elif iteration < net.max_batches // 2 or before >= end:
+            return
+        live, averages = list(self._live.values()), list(self.tensors.values())
+        if not averages:
+            self.start()
+        elif iteration >= end and not self.is_the_result:
+            torch._foreach_copy_(live, averages)
         else:
-            torch._foreach_lerp_(self._averages, live, 1 - self._alpha)
+            torch._foreach_lerp_(averages, live, 1 - inertia ** (iteration - before))
 
     @torch.no_grad()
-    def save_weights(self, path: Path) -> None:
+    def network(self) -> Network:
         averaged = copy.deepcopy(self._network)
-        torch._foreach_copy_(_averaged_tensors(averaged), self._averages)
-        averaged.save_weights(path)
+        torch._foreach_copy_(
+            list(self._averaged_tensors(averaged).values()), list(self.tensors.values())
+        )
+        return averaged
 
-
-def _averaged_tensors(network: Network) -> list[Tensor]:
-    return [
-        tensor
-        for module in network.layer_modules
-        if isinstance(module, Convolution)
-        for name, tensor in module.stored_tensors().items()
-        if name not in ("mean", "variance")
-    ]
+    def _averaged_tensors(self, network: Network) -> dict[str, Tensor]:
+        return {
+            f"average/{module.layer.index}/{name}": tensor
+            for module in network.layer_modules
+            for name, tensor in module.stored_tensors().items()
+            if self.is_the_result
+            or (isinstance(module, Convolution) and name not in ("mean", "variance"))
+        }

@@ -1,9 +1,11 @@
 """Reasons not to start a training run, found before any time is spent on it."""
 
-from darknet_py.cfg.layers import Convolutional
+from collections.abc import Iterable
+
+from darknet_py.cfg.layer import Layer
 from darknet_py.cfg.plan import Plan
 from darknet_py.cfg.sizes import misfit
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, recoverable, report
 from darknet_py.train.schedule import random_sizes
 
 
@@ -11,37 +13,32 @@ def require_trainable(plan: Plan) -> None:
     plan.require_detector() if plan.heads else plan.require_classifier()
     net = plan.net
     if net.batch == 1:
-        raise DarknetError(
+        report(
             "batch=1 is the cfg's testing form; to train, set batch=64 and subdivisions=16",
             net.place_of("batch"),
         )
     if not net.max_batches:
         cause = "set max_batches to the number of iterations to train, such as 2000 per class"
-        raise DarknetError(cause, net.place_of("max_batches"))
+        report(cause, net.place_of("max_batches"))
     if net.policy == "steps" and not 0 < len(net.steps) <= len(net.scales):
-        raise DarknetError(
+        report(
             f"policy=steps needs a scale for each step; there are {len(net.steps)} steps and "
             f"{len(net.scales)} scales",
             net.place_of("scales" if net.scales else "policy"),
         )
     for name in ("saturation", "exposure", *(() if plan.heads else ["aspect"])):
         if not getattr(net, name):
-            raise DarknetError(f"{name} is a factor; 1 turns it off, not 0", net.place_of(name))
+            report(f"{name} is a factor; 1 turns it off, not 0", net.place_of(name))
     _require_supported(plan)
-    _require_random_sizes(plan)
-    _require_batch_statistics(plan)
+    for require in (_require_random_sizes, _require_batch_statistics):
+        with recoverable():
+            require(plan)
 
 
 def _require_supported(plan: Plan) -> None:
     problem = "is not supported in training; remove it to train without"
     for options in (plan.net, *plan.layers):
         options.refuse_keys(options.untrainable_keys, problem)
-    if plan.heads:
-        plan.net.refuse_keys(("mixup", "blur"), problem)
-    for layer in plan.layers:
-        if isinstance(layer, Convolutional) and (layer.cbn or layer.batch_normalize == 2):
-            cause = "CmBN is not supported in training; use plain batch_normalize=1"
-            raise DarknetError(cause, layer.place_of("cbn" if layer.cbn else "batch_normalize"))
 
 
 def _require_batch_statistics(plan: Plan) -> None:
@@ -62,4 +59,16 @@ def _require_random_sizes(plan: Plan) -> None:
                 f"random can draw {width}x{height}, which does not fit this network; set "
                 f"resize_step={stride} in [net], or random=0\n  {problem}",
                 plan.heads[-1].place_of("random"),
+            )
+
+
+def require_nothing_frozen(plan: Plan, unloaded: Iterable[Layer]) -> None:
+    """Frozen batch norm would divide by its initial variance of 0 for ever."""
+    count = plan.frozen_count
+    for layer in unloaded:
+        if layer.index < count and "variance" in layer.arrays:
+            raise DarknetError(
+                f"stopbackward=1 freezes layer {layer.index}, which has no weights; start from "
+                f"weights for the first {count} layers, or remove the line",
+                plan.layers[count].place_of("stopbackward"),
             )

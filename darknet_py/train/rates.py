@@ -25,7 +25,7 @@ def learning_rate(net: Net, iteration: int, seed: int = 0) -> float:
         case "exp":
             return rate * net.gamma**iteration
         case "poly":
-            return rate * math.pow(1 - iteration / net.max_batches, net.power)
+            return rate * math.pow(max(0, 1 - iteration / net.max_batches), net.power)
         case "sigmoid":
             # The logistic function through tanh, which cannot overflow.
             return rate * (1 - math.tanh(net.gamma * (iteration - net.step) / 2)) / 2

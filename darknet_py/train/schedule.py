@@ -20,13 +20,26 @@ class Schedule:
     seed: int
     validation_interval: int | None  # None without -map or -topk
 
-    def validates(self, iteration: int) -> bool:
-        """Whether the valid list is scored after this iteration."""
+    def validates(self, iteration: int, step: int = 1) -> bool:
+        """Whether the valid list is scored after the `step` iterations that end with this one."""
         if self.validation_interval is None:
             return False
         since_first = iteration - max(self.validation_interval, self.plan.net.burn_in)
-        is_due = since_first >= 0 and since_first % self.validation_interval == 0
-        return is_due or iteration == self.plan.net.max_batches
+        is_due = since_first >= 0 and since_first % self.validation_interval < step
+        return is_due or iteration >= self.plan.net.max_batches
+
+    def mini_batch_at(self, size: Size, subdivisions: int) -> int:
+        net = self.plan.net
+        count = net.images_per_iteration // subdivisions
+        if not (net.dynamic_minibatch and _scale_limit(self.plan)):
+            return count
+        # Darknet leaves a fifth of the largest shape's memory spare.
+        return max(count, int(0.8 * (count * math.prod(self.largest_size) // math.prod(size))))
+
+    @property
+    def largest_size(self) -> Size:
+        own, limit = (self.plan.net.width, self.plan.net.height), _scale_limit(self.plan)
+        return _scaled(self.plan, max(limit, 1 / limit)) if limit else own
 
     def size_at(self, iteration: int) -> Size:
         net, limit = self.plan.net, _scale_limit(self.plan)

@@ -1,41 +1,86 @@
 """The network and the iteration that a run starts from."""
 
-from collections.abc import Iterable
+from dataclasses import dataclass
 
 import torch
 
-from darknet_py.cfg.layer import Layer
 from darknet_py.cfg.plan import Plan
-from darknet_py.errors import DarknetError
+from darknet_py.data.anchors import (
+    WELL_COVERED,
+    anchors_in_use,
+    better_anchors,
+    box_sizes,
+    coverage,
+)
+from darknet_py.data.dataset import Dataset
+from darknet_py.errors import DarknetError, warn
 from darknet_py.nn.network import Network
 from darknet_py.train.events import Listener
 from darknet_py.train.job import Job
-from darknet_py.train.optimizer import frozen_count
-from darknet_py.weights import read_weights
+from darknet_py.train.preflight import require_nothing_frozen
+from darknet_py.train.state import State, read_state
+from darknet_py.weights import CURRENT_VERSION, Weights, read_weights
 
 
-def starting_network(job: Job, listener: Listener) -> Network:
-    """Its `seen` says how many images count as trained on already."""
+@dataclass(frozen=True)
+class Start:
+    weights: Weights | None
+    state: State | None
+    seen: int  # images that count as trained on already
+    seed: int
+
+
+def read_start(job: Job) -> Start:
     plan = job.plan
-    torch.manual_seed(job.seed)
-    network = Network(plan)
-    if job.weights is None:
-        _require_nothing_frozen(plan, plan.layers)
-        listener.on_note("No weights given: starting from random ones.")
-        return network
-
-    weights = read_weights(job.weights, plan)
-    _require_nothing_frozen(plan, weights.missing)
-    network.load_weights(weights)
-    if job.clear or weights.trained_classes:
-        network.seen = 0
-    done = plan.net.iterations_done(network.seen)
-    if done >= plan.net.max_batches:
+    weights = read_weights(job.weights, plan) if job.weights else None
+    require_nothing_frozen(plan, weights.missing if weights else plan.layers)
+    seen = weights.seen if weights and not (job.clear or weights.trained_classes) else 0
+    state = read_state(weights.path) if weights and seen else None
+    done = plan.net.iterations_done(seen)
+    # A run of ours may have been killed between its last _last and its _final.
+    is_at_its_end = state and (state.iteration, state.max_batches) == (done, plan.net.max_batches)
+    if done >= plan.net.max_batches and not is_at_its_end:
         raise DarknetError(
             f"is at iteration {done}, and {plan.net.place_of('max_batches')} has max_batches="
             f"{plan.net.max_batches}; add -clear to train it anew, or raise max_batches",
             job.weights,
         )
+    default_seed = state.seed if state else 0
+    return Start(weights, state, seen, default_seed if job.seed is None else job.seed)
+
+
+def with_fitted_anchors(plan: Plan, dataset: Dataset, start: Start, listener: Listener) -> Plan:
+    """`auto_anchor`. It depends on the labels alone, so a resumed run finds the same anchors."""
+    if start.seen and not (start.weights and start.weights.version.is_stamped):
+        return plan  # these weights have learnt the cfg's own
+    sizes = box_sizes(dataset, plan)
+    before = coverage(sizes, anchors_in_use(plan), plan) if len(sizes) else 1
+    if before >= WELL_COVERED or not (overrides := better_anchors(sizes, plan)):
+        listener.on_note(f"The anchors stay: they suit {before:.1%} of the boxes.")
+        return plan
+    fitted = plan.with_keys([*overrides, "net.auto_anchor=0"])
+    after = coverage(sizes, anchors_in_use(fitted), fitted)
+    listener.on_note(f"New anchors suit {after:.1%} of the boxes; the cfg's suit {before:.1%}.")
+    return fitted
+
+
+def starting_network(plan: Plan, start: Start, listener: Listener) -> Network:
+    torch.manual_seed(start.seed)
+    network, weights = Network(plan), start.weights
+    if weights is None:
+        listener.on_note("No weights given: starting from random ones.")
+        return network
+
+    network.load_weights(weights)
+    network.seen, network.file_version = start.seen, CURRENT_VERSION
+    try:
+        weights.require_anchors(plan)
+        network.file_version = weights.version if weights.version.is_stamped else CURRENT_VERSION
+    except DarknetError as error:
+        if start.seen:
+            raise
+        if not weights.trained_classes:
+            warn(f"{error.cause}, unless it is to learn the new ones", error.where)
 
     if weights.trained_classes:
         loaded = f"all but the output convolutions, which fit classes={weights.trained_classes},"
@@ -45,17 +90,6 @@ def starting_network(job: Job, listener: Listener) -> Network:
         loaded = f"the first {count} of {len(plan.layers)} layers"
     else:
         loaded = f"all {len(plan.layers)} layers"
-    listener.on_note(f"Loaded {loaded} from {job.weights}; starting at iteration {done}.")
+    state, done = " and its state" if start.state else "", plan.net.iterations_done(start.seen)
+    listener.on_note(f"Loaded {loaded} from {weights.path}{state}; starting at iteration {done}.")
     return network
-
-
-def _require_nothing_frozen(plan: Plan, unloaded: Iterable[Layer]) -> None:
-    """Frozen batch norm would divide by its initial variance of 0 for ever."""
-    count = frozen_count(plan)
-    for layer in unloaded:
-        if layer.index < count and "variance" in layer.arrays:
-            raise DarknetError(
-                f"stopbackward=1 freezes layer {layer.index}, which has no weights; start from "
-                f"weights for the first {count} layers, or remove the line",
-                plan.layers[count].place_of("stopbackward"),
-            )

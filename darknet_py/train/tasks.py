@@ -1,6 +1,6 @@
 """What differs between training a detector and training a classifier."""
 
-from collections import deque
+from functools import reduce
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,14 +9,17 @@ from darknet_py.boxes import Floats
 from darknet_py.data.batches import BatchMaker, ClassifierBatches, DetectorBatches
 from darknet_py.data.classified import load_classified
 from darknet_py.data.dataset import load_dataset
+from darknet_py.data.image_store import ImageStore
 from darknet_py.data.labels import CLASS
 from darknet_py.detections import ScoredBoxes
-from darknet_py.infer.classification import Accuracy, running_accuracy
+from darknet_py.infer.classification import Accuracy, hits
 from darknet_py.infer.engine import Engine
-from darknet_py.infer.evaluation import evaluate, load_validation_set
+from darknet_py.infer.evaluation import load_validation_set, tally
 from darknet_py.infer.predictor import Predictor
-from darknet_py.metrics.mean_ap import Score
+from darknet_py.metrics.mean_ap import Score, Scorer
+from darknet_py.progress import Counting
 from darknet_py.train.job import Job
+from darknet_py.train.team import Team
 
 
 class Task(Protocol):
@@ -26,7 +29,7 @@ class Task(Protocol):
     @property
     def batches(self) -> BatchMaker[Any]: ...
 
-    def score(self, engine: Engine) -> tuple[float, Score | Accuracy]:
+    def score(self, engine: Engine, team: Team) -> tuple[float, Score | Accuracy]:
         """The metric on the validation set, and the details. Only if the job validates."""
 
     def pictured(self, truths: Floats) -> ScoredBoxes:
@@ -34,18 +37,21 @@ class Task(Protocol):
 
 
 class Detection:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, seed: int, counting: Counting) -> None:
         data, plan = job.data, job.plan
         self.names = data.class_names(plan)
         self.metric = f"mAP@{job.criteria.iou_thresh:g}"
-        dataset = load_dataset(data.existing("train"), plan.classes)
-        self.batches = DetectorBatches(dataset, plan, job.seed)
+        dataset = load_dataset(data.existing("train"), plan.classes, counting)
+        store = ImageStore(dataset.images, plan.net.channels, job.cache_mb)
+        self.batches = DetectorBatches(dataset, plan, seed, store)
         self._criteria = job.criteria
         if job.validate:
-            self._validation = load_validation_set(data, plan.classes)
+            self._validation = load_validation_set(data, plan.classes, dataset)
 
-    def score(self, engine: Engine) -> tuple[float, Score]:
-        score = evaluate(Predictor(engine), self._validation, self._criteria)
+    def score(self, engine: Engine, team: Team) -> tuple[float, Score]:
+        part = team.share_of(len(self._validation.dataset))
+        own = tally(Predictor(engine), self._validation, self._criteria, part=part)
+        score = reduce(Scorer.merge, team.gathered(own)).score()
         return score.mean_ap, score
 
     def pictured(self, truths: Floats) -> ScoredBoxes:
@@ -55,18 +61,21 @@ class Detection:
 
 
 class Classification:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, seed: int, counting: Counting) -> None:
         data, plan = job.data, job.plan
         self.names, labels = data.class_names(plan), data.class_labels(plan)
         self._top = min(data.count("top", 1), plan.classes)
         self.metric = f"top-{self._top} accuracy"
         dataset = load_classified(data.existing("train"), labels)
-        self.batches = ClassifierBatches(dataset, plan, job.seed)
+        store = ImageStore(dataset.images, plan.net.channels, job.cache_mb)
+        self.batches = ClassifierBatches(dataset, plan, seed, store)
         if job.validate:
             self._validation = load_classified(data.valid, labels)
 
-    def score(self, engine: Engine) -> tuple[float, Accuracy]:
-        [accuracy] = deque(running_accuracy(engine, self._validation, self._top), 1)
+    def score(self, engine: Engine, team: Team) -> tuple[float, Accuracy]:
+        own = list(hits(engine, self._validation, self._top, team.share_of(len(self._validation))))
+        first, among_top = np.mean([hit for part in team.gathered(own) for hit in part], 0).tolist()
+        accuracy = Accuracy(self._top, first, among_top)
         return accuracy.among_top, accuracy
 
     def pictured(self, truths: Floats) -> ScoredBoxes:
@@ -75,6 +84,6 @@ class Classification:
         return ScoredBoxes(np.array([[0.5, 0.5, 1, 1]], np.float32), scores[None].astype("f4"))
 
 
-def task_for(job: Job) -> Task:
+def task_for(job: Job, seed: int, counting: Counting) -> Task:
     """Reads and checks the datasets."""
-    return Detection(job) if job.plan.heads else Classification(job)
+    return (Detection if job.plan.heads else Classification)(job, seed, counting)

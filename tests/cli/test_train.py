@@ -57,15 +57,6 @@ def test_the_seed_decides_the_weights_and_the_workers_do_not(darknet, project):
     assert weights("-seed 1 -workers 0") == weights("-seed 1 -workers 2") != weights("-seed 2")
 
 
-def test_workers_do_without_shared_memory_when_it_is_full(darknet, project, monkeypatch):
-    def full(tensor):
-        raise RuntimeError("unable to allocate shared memory")
-
-    monkeypatch.setattr("torch.Tensor.share_memory_", full)
-    assert darknet(f"{TRAIN} start.weights").status == 0
-    assert np.allclose(floats(FINAL), floats("expected.weights"), atol=1e-4)
-
-
 def test_checkpoints_chart_previews_and_map(darknet, project):
     edit("net.data", "backup=", "saveweights=5\nsavelast=4\nbackup=")
     result = darknet(f"{TRAIN} start.weights -map -show_imgs")
@@ -112,7 +103,7 @@ def test_resuming_keeps_its_past_and_a_better_best(darknet, project):
     assert (result.status, "New best mAP!" in result.out) == (0, False)
     assert Path("backup/net_best.weights").read_bytes() == best
     assert backup_tags() == {"100", "best", "final"}
-    assert len(list(Path("backup").glob("*/*.weights"))) == 2
+    assert len(list(Path("backup").glob("*/*.weights"))) == 3
 
 
 @pytest.mark.parametrize(
@@ -123,12 +114,11 @@ def test_resuming_keeps_its_past_and_a_better_best(darknet, project):
         ("-set net.batch=1 -set net.subdivisions=1", "testing form"),
         ("-set net.max_batches=0", "set max_batches"),
         ("-set net.steps=1,2", r"net.cfg:\d+: policy=steps needs a scale for each"),
-        ("-set net.adam=1", "adam=1 is not supported in training"),
-        ("-set 0.batch_normalize=2", "CmBN"),
+        ("-set net.track=1", "track=1 is not supported in training"),
         ("-set yolo.random=1 -set net.resize_step=8", "resize_step=16"),
         ("-set yolo.mask=4,5,6", "mask names anchor 6"),
         ("-set 6.stopbackward=1", "freezes layer 0, which has no weights"),
-        ("-gpus 0,1", "several GPUs"),
+        ("-device cpu,cuda:99", "there is no device"),
     ],
 )
 def test_a_doomed_run_stops_before_it_writes_anything(darknet, project, words, message):
@@ -147,7 +137,7 @@ def test_a_backup_folder_from_another_machine_is_not_made(darknet, project, fold
 def test_continuing_with_a_larger_batch_overwrites_nothing(darknet, project):
     edit("net.data", "backup=", "saveweights=4\nbackup=")
     darknet(f"{TRAIN} start.weights")
-    earlier = {path.read_bytes() for path in Path("backup").iterdir()}
+    earlier = {path.read_bytes() for path in Path("backup").glob("*.weights")}
     assert darknet(f"{TRAIN} {FINAL} -set net.batch=8").status == 0
     assert earlier < {path.read_bytes() for path in Path("backup").rglob("*.weights")}
     aside = {path.name for path in Path("backup").glob("*/*")}

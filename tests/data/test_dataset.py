@@ -97,7 +97,7 @@ def test_a_useless_list_is_refused(listed, message):
 def test_lists_with_backslashes_from_another_folder_or_as_a_folder():
     make_project([GOOD], folder="set/mes photos é")
     listed = load_dataset(write("set/list.txt", "mes photos é\\0.png\r\n"), classes=2)
-    assert listed.images == load_dataset(Path("set/mes photos é"), classes=2).images
+    assert list(listed.images) == list(load_dataset(Path("set/mes photos é"), classes=2).images)
 
 
 @pytest.mark.parametrize(

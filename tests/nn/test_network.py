@@ -1,5 +1,4 @@
 from pathlib import Path
-from typing import get_args
 
 import pytest
 import torch
@@ -7,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from darknet_py import DarknetError, Network
-from darknet_py.cfg.keys import Activation
 from darknet_py.nn.activations import ACTIVATIONS
 from darknet_py.nn.compute import choose_compute
 from tests.support import plan_of
@@ -79,7 +77,7 @@ def test_planned_shapes_are_the_real_ones(section, size, stride, antialiasing, w
     assert output.shape[1:] == plan.shapes[0]
 
 
-@pytest.mark.parametrize("name", get_args(Activation))
+@pytest.mark.parametrize("name", ACTIVATIONS)
 def test_every_activation_has_the_right_gradient(name):
     x = torch.linspace(-5.03, 5.11, 24, dtype=torch.float64).reshape(1, 4, 2, 3).requires_grad_()
     assert torch.autograd.gradcheck(lambda x: ACTIVATIONS[name](x.clone()), x)

@@ -7,7 +7,7 @@ from darknet_py import Network
 from darknet_py.cfg.plan import load_plan
 from darknet_py.nn.compute import Compute
 from darknet_py.train.learner import Learner
-from tests.support import PARITY, recordings
+from tests.support import PARITY, iterate, recordings
 
 CFG = PARITY / "training/yolov4/net.cfg"
 RATE, DECAY = 0.001, 0.05
@@ -26,7 +26,7 @@ def history(*keys, iterations=1, compute=CPU):
     states = []
     for iteration in range(iterations + 1):
         if iteration:
-            learner.iterate(iteration, RATE, [mini_batch()] * 2)
+            iterate(learner, iteration, RATE, [mini_batch()] * 2)
         states.append(copy.deepcopy([m.stored_tensors() for m in learner.network.layers]))
     return states
 
@@ -47,13 +47,13 @@ def test_a_whole_step_never_reads_a_value_on_the_host(path):
     """Tensors on the meta device have no values, so any synchronisation raises."""
     plan = load_plan(path.with_suffix(".cfg"), ["0.clip=1", "0.batch_normalize=1"])
     learner = Learner(Network(plan), Compute(torch.device("meta")))
-    assert learner.iterate(1, RATE, [mini_batch(4)]).is_meta
+    assert iterate(learner, 1, RATE, [mini_batch(4)]).is_meta
 
 
 def test_a_whole_step_of_yolov4_runs_on_the_meta_device():
     with torch.device("meta"):
         network = Network(load_plan("cfg/yolov4.cfg"))
-    assert Learner(network, Compute(torch.device("meta"))).iterate(1, RATE, [mini_batch()]).is_meta
+    assert iterate(Learner(network, Compute(torch.device("meta"))), 1, RATE, [mini_batch()]).is_meta
 
 
 @pytest.mark.cuda
@@ -61,10 +61,10 @@ def test_a_whole_step_of_yolov4_runs_on_the_meta_device():
 def test_a_step_on_cuda_does_not_synchronise(dtype):
     learner = Learner(Network(load_plan(CFG)), Compute(torch.device("cuda:0"), dtype))
     batch = tuple(tensor.pin_memory() for tensor in mini_batch())
-    learner.iterate(1, RATE, [batch])
+    iterate(learner, 1, RATE, [batch])
     torch.cuda.set_sync_debug_mode("error")
     try:
-        loss = learner.iterate(2, RATE, [batch])
+        loss = iterate(learner, 2, RATE, [batch])
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert loss.isfinite()
@@ -129,5 +129,5 @@ def test_a_gradient_that_is_not_finite_is_dropped():
     learner = Learner(Network(load_plan(CFG)), CPU)
     kernel = learner.network.layers[0].conv.weight
     kernel.register_hook(lambda gradient: gradient / 0)
-    learner.iterate(1, RATE, [mini_batch()])
+    iterate(learner, 1, RATE, [mini_batch()])
     assert kernel.isfinite().all()

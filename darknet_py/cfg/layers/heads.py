@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
-from darknet_py.cfg.keys import key
+from darknet_py.cfg.keys import key, our_key
 from darknet_py.cfg.layer import Layer
 from darknet_py.cfg.layers.weighted import Convolutional
+from darknet_py.cfg.net import Style
 from darknet_py.errors import DarknetError
 
 IouKind = Literal["iou", "giou", "diou", "ciou"]
-NmsKind = Literal["default", "greedynms", "diounms", "cornersnms"]
+NmsKind = Literal["default", "greedynms", "diounms", "cornersnms", "softnms"]
 
 # A decoded row is x, y, w, h, objectness, then one value per class.
 OBJECTNESS = 4
@@ -51,6 +52,11 @@ class Head(Layer):
     @property
     def nms_exponent(self) -> float | None:
         """The exponent of DIoU-NMS's distance term, or None for plain NMS."""
+        return None
+
+    @property
+    def soft_sigma(self) -> float | None:
+        """Set if the head asks for soft-NMS."""
         return None
 
     def check(self, earlier: Sequence[Layer]) -> None:
@@ -127,6 +133,7 @@ class Yolo(Head):
     new_coords: bool = key(False, "Scaled-YOLOv4's decoding; the input has passed a logistic")
     nms_kind: NmsKind = key("default", "overlap measure of NMS; the last head decides")
     beta_nms: float = key(0.6, "exponent of diounms", 0)
+    soft_nms_sigma: float = our_key(0.5, "softnms multiplies a score by exp(-IoU²/this)", 1e-6)
     thresh: float = key(0.2, "only for the cv2.dnn stand-in: lower scores become 0")
     nms_threshold: float = key(0.0, "only for the cv2.dnn stand-in: run NMS inside the head")
 
@@ -145,6 +152,22 @@ class Yolo(Head):
     focal_loss: bool = key(False, "focal loss on the classes")
     counters_per_class: tuple[int, ...] = key((), "boxes per class, to weigh rare classes up")
     show_details: bool = key(True, "0 reports the sum of squared deltas as the loss")
+    true_gradient: bool = our_key(False, "box deltas are the IoU loss's true gradient")
+    train_rule: Style = our_key("darknet", "yolov5 takes that model's assignment and loss")
+    anchor_ratio: float = our_key(4.0, "yolov5 and auto_anchor: how far a side may be off", 1)
+    bias_prior: bool = our_key(False, "start the biases at the expected frequency of objects")
+
+    def check(self, earlier: Sequence[Layer]) -> None:
+        super().check(earlier)
+        if self.iou_loss == "mse" and (self.true_gradient or self.train_rule == "yolov5"):
+            name = "true_gradient" if self.true_gradient else "train_rule"
+            raise DarknetError(
+                f"{name} needs iou_loss=iou, giou, diou or ciou", self.place_of(name)
+            )
+
+    @property
+    def soft_sigma(self) -> float | None:
+        return self.soft_nms_sigma if self.nms_kind == "softnms" else None
 
     @property
     def own_anchors(self) -> tuple[int, ...]:
@@ -185,6 +208,7 @@ class GaussianYolo(Yolo):
     new_coords: bool = field(default=False)
     focal_loss: bool = field(default=False)
     show_details: bool = field(default=False)
+    train_rule: Style = field(default="darknet")
 
     uc_normalizer: float = key(1.0, "weight of the uncertainties' deltas")
     yolo_point: Literal["center", "left_top", "right_bottom"] = key(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import Literal
 
-from darknet_py.cfg.keys import REQUIRED, Activation, LayerIndex, key
+from darknet_py.cfg.keys import REQUIRED, Activation, LayerIndex, key, our_key
 from darknet_py.cfg.layer import ArrayShapes, Layer, Shape
 from darknet_py.errors import DarknetError
 
@@ -45,6 +45,7 @@ class Shortcut(Layer):
     weights_normalization: Literal["none", "relu", "avg_relu", "softmax"] = key(
         "none", "how the weights are made to sum to 1"
     )
+    drop_connect: float = our_key(0.0, "share of images that skip the previous layer", 0, 0.99)
 
     @property
     def sources(self) -> tuple[int, ...]:

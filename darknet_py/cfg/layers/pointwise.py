@@ -5,16 +5,17 @@ from dataclasses import dataclass
 from math import prod
 from typing import Literal
 
-from darknet_py.cfg.keys import Activation, key
+from darknet_py.cfg.keys import Activation, key, our_key
 from darknet_py.cfg.layer import Layer, Shape
 
 
 @dataclass(frozen=True, kw_only=True)
 class Dropout(Layer):
-    inert_keys = ("dropblock_size_abs", "dropblock_size_rel")
-    untrainable_keys = ("dropblock",)
-
     probability: float = key(0.2, "share of values zeroed in training", 0, 1)
+    dropblock: bool = key(False, "zero squares, which grow until 85% of the run")
+    dropblock_size_abs: int = key(0, "their final side in cells; 7 if neither size is given", 0)
+    dropblock_size_rel: float = key(0.0, "or as a share of the map's short side", 0, 1)
+    spatial: bool = our_key(False, "zero whole channels")
 
 
 @dataclass(frozen=True, kw_only=True)

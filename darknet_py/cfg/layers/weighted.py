@@ -38,6 +38,10 @@ class Convolutional(Strided):
         return bool(self.batch_normalize) or self.cbn
 
     @property
+    def has_cmbn(self) -> bool:
+        return self.cbn or self.batch_normalize == 2
+
+    @property
     def spacing(self) -> int:
         return 1 if self.size == 1 else self.dilation
 
@@ -55,7 +59,8 @@ class Convolutional(Strided):
         if self.share_index is not None:
             return {}
         vectors = ("bias", *BATCH_NORM_ARRAYS) if self.has_batch_norm else ("bias",)
-        return {**dict.fromkeys(vectors, (self.filters,)), "kernel": self.kernel_shape}
+        slopes = {"slope": (self.filters,)} if self.activation == "prelu" else {}
+        return {**dict.fromkeys(vectors, (self.filters,)), "kernel": self.kernel_shape, **slopes}
 
     @property
     def span(self) -> int:
@@ -85,6 +90,7 @@ class Convolutional(Strided):
                 isinstance(owner, Convolutional)
                 and owner.kernel_shape == self.kernel_shape
                 and owner.has_batch_norm == self.has_batch_norm
+                and (owner.activation == "prelu") == (self.activation == "prelu")
             ):
                 cause = f"layer {owner.index} is not a convolution of the same shape as this one"
                 raise DarknetError(cause, self.place_of("share_index"))

@@ -1,0 +1,95 @@
+"""Measures darknet-py on the CPU beside whichever peers are given, and prints a table."""
+
+import argparse
+import os
+import tempfile
+import warnings
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from benchmarks import inference, training
+from benchmarks.fixtures import write_cfg, write_data, write_photographs, write_quiet_weights
+
+
+def absolute(text):
+    return Path(text).absolute() if text else None
+
+
+def parse_options():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--darknet", type=absolute, help="a Darknet binary")
+    parser.add_argument("--opencv", type=absolute, help="a Python that has OpenCV 4")
+    parser.add_argument("--tiny", type=absolute, default="weights/yolov4-tiny.weights")
+    parser.add_argument(
+        "--data", type=absolute, default=os.environ.get("DARKNET_PY_TESTDATA", "../shared")
+    )
+    parser.add_argument("--chart", type=absolute, help="a PNG file to write")
+    return parser.parse_args()
+
+
+def models(options):
+    """Each one's name, cfg and weights, and whether those are trained."""
+    fastest = options.data / "models/yolo-fastest-1.1"
+    for name, source, weights, side in (
+        ("yolov4-tiny", "cfg/yolov4-tiny.cfg", options.tiny, 416),
+        ("yolo-fastest-1.1", Path(f"{fastest}.cfg"), Path(f"{fastest}.weights"), 320),
+        ("yolov4", "cfg/yolov4.cfg", None, 416),
+    ):
+        if isinstance(source, str) or source.exists():
+            cfg = write_cfg(source, f"{name}.cfg", f"net.width={side}", f"net.height={side}")
+            is_trained = weights is not None and weights.exists()
+            yield (
+                f"{name} {side}",
+                cfg,
+                weights if is_trained else write_quiet_weights(cfg),
+                is_trained,
+            )
+
+
+def draw(milliseconds, path):
+    figure = Figure((11, 3), dpi=100, layout="constrained")
+    panels = figure.subplots(1, len(milliseconds), sharey=True, squeeze=False)[0]
+    for axes, (name, times) in zip(panels, milliseconds.items(), strict=True):
+        colours = ["tab:blue" if title in inference.OURS else "0.6" for title in times]
+        axes.bar_label(axes.barh(list(times), list(times.values()), color=colours), fmt=" %.1f")
+        axes.set(title=name, xlabel="milliseconds an image", xlim=(0, 1.25 * max(times.values())))
+        axes.spines[["top", "right"]].set_visible(False)
+    panels[0].invert_yaxis()
+    figure.savefig(path)
+
+
+def measure(options):
+    real = sorted(options.data.glob("datasets/coco74/images/*.jpg"))
+    photographs = real or sorted(write_photographs(Path("images").absolute()).glob("*.jpg"))
+    write_data(photographs)
+    milliseconds, found = {}, list(models(options))
+    for name, cfg, weights, is_trained in found:
+        rows, milliseconds[name] = inference.compare(name, cfg, weights, photographs, options)
+        yield from rows
+        if is_trained and real:
+            yield inference.accuracy(name, cfg, weights)
+    if options.chart:
+        draw(milliseconds, options.chart)
+    _, cfg, weights, _ = found[0]
+    yield inference.overhead(cfg, weights, photographs)
+    yield inference.cold_start(cfg, weights, photographs[0])
+    yield inference.scaling(cfg, weights, photographs)
+    yield from training.iterations(options.darknet)
+    yield training.loader()
+    yield training.kept_memory()
+
+
+def main():
+    options, home = parse_options(), Path.cwd()
+    warnings.simplefilter("ignore")
+    print("| Work | Measured | Target | |\n|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        for row in measure(options):
+            print(row, flush=True)
+        os.chdir(home)
+
+
+if __name__ == "__main__":
+    main()

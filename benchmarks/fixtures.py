@@ -1,0 +1,59 @@
+"""What the benchmarks work on, and how they report."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from darknet_py.cfg.plan import load_plan
+from darknet_py.weights import random_weights, write_weights
+
+
+class Row(NamedTuple):
+    work: str
+    measured: str
+    target: str = ""
+    is_met: bool | None = None
+
+    def __str__(self):
+        verdict = {None: "", True: "met", False: "**missed**"}[self.is_met]
+        return f"| {self.work} | {self.measured} | {self.target} | {verdict} |"
+
+
+def write_cfg(source, name, *overrides):
+    Path(name).write_text(load_plan(source, overrides).text(), encoding="utf-8")
+    return Path(name).resolve()
+
+
+def write_quiet_weights(cfg):
+    """Seeded random weights whose heads, like trained ones, find little."""
+    plan, path = load_plan(cfg), cfg.with_suffix(".weights")
+    arrays = random_weights(plan).layers
+    for head in plan.heads:
+        arrays[head.index - 1]["bias"][4 :: head.channels_per_anchor] = -8
+    write_weights(path, ((layer, arrays[layer.index]) for layer in plan.layers), 0)
+    return path
+
+
+def write_photographs(folder, images=64, boxes=8):
+    """Blotches with grain, which make JPEGs at least as large as COCO's photographs."""
+    rng = np.random.default_rng(0)
+    folder.mkdir()
+    for number in range(images):
+        ground = cv2.resize(rng.uniform(0, 255, (30, 40, 3)), (640, 480))
+        pixels = rng.normal(ground, 12).clip(0, 255).astype(np.uint8)
+        cv2.imwrite(str(folder / f"{number}.jpg"), pixels)
+        rows = np.hstack([rng.uniform(0.2, 0.8, (boxes, 2)), rng.uniform(0.05, 0.4, (boxes, 2))])
+        np.savetxt(folder / f"{number}.txt", np.insert(rows, 0, 0, axis=1), "%g")
+    return folder
+
+
+def write_data(photographs, name="bench", repeats=1):
+    """A .data file that Darknet can read too."""
+    Path(f"{name}.txt").write_text("".join(f"{path}\n" for path in photographs) * repeats)
+    Path("bench.names").write_text("".join(f"{number}\n" for number in range(80)))
+    Path("backup").mkdir(exist_ok=True)
+    lines = f"classes=80\ntrain={name}.txt\nvalid={name}.txt\nnames=bench.names\nbackup=backup\n"
+    Path(f"{name}.data").write_text(lines)
+    return Path(f"{name}.data")

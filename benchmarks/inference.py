@@ -1,0 +1,158 @@
+"""From an image array to boxes. The contenders take turns, so that a busy machine slows all."""
+
+import re
+import subprocess
+import sys
+import time
+import tracemalloc
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import cv2
+import numpy as np
+
+from benchmarks.fixtures import Row, write_data
+from darknet_py import Detector
+from darknet_py.cfg.data_file import load_data_file
+from darknet_py.cfg.plan import load_plan
+from darknet_py.export.models import layers_model
+from darknet_py.infer.evaluation import evaluate, load_validation_set
+from darknet_py.infer.predictor import Predictor
+from darknet_py.infer.runtime import Runtime
+from darknet_py.infer.sessions import openvino_session
+from darknet_py.metrics.mean_ap import Criteria
+from darknet_py.weights import read_weights
+
+OURS = {
+    "default": {},
+    "bf16": {"precision": "bf16"},
+    "int8": {"precision": "int8", "calibrate": "bench.txt"},
+    "ONNX Runtime": {"backend": "onnxruntime"},
+    "torch": {"backend": "torch"},
+}
+TARGETS = {"OpenCV 4": (1.5, 3), "Darknet": (5, 10)}  # by default, and in bf16 or int8
+TURNS = 9
+
+
+def seconds(work, *arguments):
+    started = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - started
+
+
+def on_array(work):
+    return lambda path: seconds(work, cv2.imread(str(path)))
+
+
+def peer(stack, command, pattern, unit):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    process = stack.enter_context(subprocess.Popen(command, text=True, **pipes))
+
+    def ask(path):
+        print(path, file=process.stdin, flush=True)
+        return unit * float(next(filter(None, map(partial(re.search, pattern), process.stdout)))[1])
+
+    return ask
+
+
+def take_turns(contenders, photographs, length):
+    """Each one's median seconds in each turn. Its first image of a turn only warms the caches."""
+    turns = {name: [] for name in contenders}
+    for _ in range(TURNS):
+        for name, time_one in contenders.items():
+            time.sleep(0.15)  # for the last one's threads to stop spinning
+            turns[name].append(median([time_one(path) for path in photographs[: length + 1]][1:]))
+    return {name: np.array(times) for name, times in turns.items()}
+
+
+def compare(name, cfg, weights, photographs, options):
+    """The rows, and each contender's milliseconds."""
+    plan = load_plan(cfg)
+    contenders = {
+        title: on_array(Detector(cfg, weights, device="cpu", **settings))
+        for title, settings in OURS.items()
+    }
+    with ExitStack() as stack:
+        if options.opencv:
+            script = Path(__file__).with_name("opencv_peer.py")
+            command = [options.opencv, script, cfg, weights, str(plan.net.width)]
+            contenders["OpenCV 4"] = peer(stack, command, r"(.+)", 1)
+        if options.darknet:
+            command = [
+                options.darknet,
+                "detector",
+                "test",
+                "bench.data",
+                cfg,
+                weights,
+                "-dont_show",
+            ]
+            contenders["Darknet"] = peer(stack, command, r"Predicted in (\S+)", 0.001)
+        times = take_turns(contenders, photographs, 1 if len(plan.layers) > 150 else 8)
+
+    milliseconds = {title: 1000 * np.median(turns) for title, turns in times.items()}
+    rows = [Row(f"{name}, ms", ", ".join(f"{t} {ms:.3g}" for t, ms in milliseconds.items()))]
+    fastest = min("bf16", "int8", key=milliseconds.get)
+    for other in filter(times.__contains__, TARGETS):
+        for ours, target in zip(("default", fastest), TARGETS[other], strict=True):
+            ratio = float(np.median(times[other] / times[ours]))
+            rows.append(
+                Row(
+                    f"{name}, {ours} against {other}",
+                    f"{ratio:.1f}x",
+                    f"{target}x",
+                    ratio >= target,
+                )
+            )
+    return rows, milliseconds
+
+
+def accuracy(name, cfg, weights):
+    plan, validation = load_plan(cfg), load_validation_set(load_data_file("bench.data"), 80)
+    scores = {}
+    for precision in ("fp32", "bf16", "int8"):
+        engine = Runtime("cpu", precision, calibration=Path("bench.txt")).load(plan, weights)
+        scores[precision] = 100 * evaluate(Predictor(engine), validation, Criteria()).mean_ap
+    text = ", ".join(f"{precision} {score:.2f}" for precision, score in scores.items())
+    return Row(f"{name}, mAP@0.5", text, "1 point lost", min(scores.values()) >= scores["fp32"] - 1)
+
+
+def overhead(cfg, weights, photographs):
+    plan, detector = load_plan(cfg), Detector(cfg, weights, device="cpu")
+    network = openvino_session(layers_model(plan, read_weights(weights, plan), plan.raw_outputs))
+    pixels = np.random.default_rng(0).random((1, plan.net.height, plan.net.width, 3), np.float32)
+    images = [cv2.imread(str(path)) for path in photographs] * 3
+    share = 1 - median(seconds(network, pixels) / seconds(detector, image) for image in images)
+    return Row("yolov4-tiny, all but the network", f"{share:.0%}", "15%", share <= 0.15)
+
+
+def cold_start(cfg, weights, photograph):
+    run = partial(subprocess.run, capture_output=True, check=True)
+    detect = [sys.executable, "-m", "darknet_py", "detect", cfg, weights, photograph, "-nogpu"]
+    turns = [
+        [seconds(run, x) for x in (detect, [sys.executable, "-c", "import torch"])]
+        for _ in range(5)
+    ]
+    ours, theirs = np.median(turns, axis=0)
+    return Row(
+        "A cold `detect`", f"{ours:.2f} s", f"`import torch`: {theirs:.2f} s", ours <= theirs
+    )
+
+
+def scaling(cfg, weights, photographs):
+    predictor = Predictor(Runtime("cpu").load(load_plan(cfg), weights))
+    sets = [
+        load_validation_set(load_data_file(write_data(photographs, "x", n)), 80) for n in (1, 10)
+    ]
+    score = partial(evaluate, predictor, criteria=Criteria())
+    ratio = median(seconds(score, sets[1]) / seconds(score, sets[0]) for _ in range(3))
+    peaks = []
+    for validation in sets:
+        tracemalloc.start()
+        score(validation)
+        peaks.append(tracemalloc.get_traced_memory()[1] / 1e6)
+        tracemalloc.stop()
+    text = f"{ratio:.1f}x the time; {peaks[0]:.0f} MB, then {peaks[1]:.0f} MB of arrays"
+    return Row("`map` on ten times the images", text, "11x", ratio <= 11)

@@ -1,0 +1,126 @@
+"""Takes a run one step on, whatever memory and the loss do."""
+
+import math
+import time
+from typing import NamedTuple
+
+import torch
+
+from darknet_py.data.randomness import Stream, generator
+from darknet_py.errors import DarknetError, is_out_of_memory, warn
+from darknet_py.train.events import Iteration, Listener
+from darknet_py.train.feed import Feed
+from darknet_py.train.history import History
+from darknet_py.train.learner import Learner
+from darknet_py.train.rates import learning_rate
+from darknet_py.train.schedule import Schedule
+from darknet_py.train.team import Team
+
+_MOST_SKIPPED = 5  # steps in a row
+
+
+class Step(NamedTuple):
+    iteration: Iteration | None  # None if it was skipped
+    is_asked_to_stop: bool
+
+
+class Stepper:
+    """A step is one iteration on each process."""
+
+    def __init__(
+        self, learner: Learner, feed: Feed, schedule: Schedule, team: Team, images: int
+    ) -> None:
+        self._learner, self._feed, self._schedule, self._team = learner, feed, schedule, team
+        self._net, self._dataset_size = schedule.plan.net, images
+        self.history = History()
+        self.skipped = 0  # steps since the loss was last finite
+        self.is_sound = True  # whether the weights, the optimiser and `done` agree
+        self._steps, self._pace = 0, 0.0
+
+    @property
+    def done(self) -> int:
+        return self._net.iterations_done(self._learner.network.seen)
+
+    def step(self, listener: Listener) -> Step:
+        started, done, team = time.perf_counter(), self.done, self._team
+        while True:
+            own = self._attempt()
+            loss, short, stops = team.totals(own or 0, own is None, listener.wants_to_stop())
+            if not short:
+                break
+            self._split_further()
+        number, loss = done + team.size, loss / team.size
+        rate = learning_rate(self._net, number, self._schedule.seed) * team.size
+        if not math.isfinite(loss):
+            self._skip(number)
+            return Step(None, bool(stops))
+
+        self._learner.share()
+        self.is_sound = False
+        self._learner.update(number, rate)
+        self._learner.network.seen = number * self._net.images_per_iteration
+        average_loss = self.history.add_loss(number, loss)
+        self.is_sound, self.skipped = True, 0
+
+        seconds, size = time.perf_counter() - started, self._schedule.size_at(done + 1)
+        # A plain mean at first, so that the slow first step is soon forgotten.
+        self._pace += (seconds - self._pace) / min(100, max(1, self._steps))
+        self._steps, subdivisions = self._steps + 1, self._learner.subdivisions
+        iteration = Iteration(
+            number=number,
+            total=self._net.max_batches,
+            epochs=self._learner.network.seen / self._dataset_size,
+            seen=self._learner.network.seen,
+            loss=loss,
+            average_loss=average_loss,
+            rate=rate,
+            size=size,
+            images=self._schedule.mini_batch_at(size, subdivisions) * subdivisions * team.size,
+            seconds=seconds,
+            seconds_waiting=self._feed.seconds_waited,
+            seconds_left=self._pace * max(0, self._net.max_batches - number) / team.size,
+        )
+        return Step(iteration, bool(stops))
+
+    def require_finite(self, most_skipped: int) -> None:
+        if self.skipped > most_skipped:
+            raise DarknetError(
+                f"the loss is not finite any more at iteration {self.done}; lower learning_rate "
+                "or lengthen burn_in. The checkpoints written before it are kept",
+                self._net.place_of("learning_rate"),
+            )
+
+    def _attempt(self) -> float | None:
+        """This process's loss, or None if memory ran out."""
+        iteration, learner = self.done + 1 + self._team.rank, self._learner
+        torch.manual_seed(generator(self._schedule.seed, Stream.TORCH, iteration).integers(2**63))
+        try:
+            return learner.accumulate(
+                iteration, self._feed.take(self.done, learner.subdivisions)
+            ).item()
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+        return None
+
+    def _split_further(self) -> None:
+        learner, images = self._learner, self._net.images_per_iteration
+        learner.discard()
+        self._feed.close()
+        torch.cuda.empty_cache()
+        # Only a divisor keeps the number of images in an iteration.
+        more = [n for n in range(2 * learner.subdivisions, images + 1) if not images % n]
+        if not more:
+            cause = "out of memory even with one image at a time; lower width and height"
+            raise DarknetError(f"{cause}, or set random=0", self._net.place_of("width"))
+        learner.subdivisions = more[0]
+        cause = f"out of memory; repeating iteration {self.done + 1} with subdivisions={more[0]}"
+        warn(cause, self._net.place_of("subdivisions"))
+
+    def _skip(self, number: int) -> None:
+        self._learner.discard()
+        self._learner.network.seen = number * self._net.images_per_iteration
+        self.skipped += 1
+        self.require_finite(_MOST_SKIPPED - 1)
+        if self.skipped == 1:
+            warn(f"the loss is not finite at iteration {number}, so that one is skipped")

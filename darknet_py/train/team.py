@@ -1,0 +1,88 @@
+"""The processes of one run, on torch.distributed. A team of one never communicates."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch import distributed as dist
+
+from darknet_py.errors import DarknetError
+
+Item = TypeVar("Item")
+
+_PATIENCE = timedelta(hours=1)  # the leader alone may be scoring an earlier run's best weights
+
+
+class LostContact(DarknetError):
+    """Another process of the run has gone."""
+
+
+@dataclass(frozen=True)
+class Team:
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def is_leader(self) -> bool:
+        return self.rank == 0
+
+    @contextmanager
+    def joined(self, device: torch.device, store: Any = None) -> Iterator[None]:
+        """Without a `store` the processes find each other by torchrun's variables."""
+        # Small numbers go through gloo, which unlike NCCL notices a dead process at once.
+        backend = "gloo"
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+            backend = "cpu:gloo,cuda:nccl" if dist.is_nccl_available() else backend
+        with _in_contact():
+            dist.init_process_group(backend, None, _PATIENCE, self.size, self.rank, store)
+        try:
+            yield
+        finally:
+            dist.destroy_process_group()
+
+    def share_of(self, count: int) -> range:
+        """This process's part of so many items. The parts follow each other by rank."""
+        return range(count * self.rank // self.size, count * (self.rank + 1) // self.size)
+
+    def totals(self, *numbers: float) -> list[float]:
+        summed = torch.tensor(numbers, dtype=torch.float64)
+        if self.size > 1:
+            with _in_contact():
+                dist.all_reduce(summed)
+        return summed.tolist()
+
+    def gathered(self, own: Item) -> list[Item]:
+        everyone = [own] * self.size
+        if self.size > 1:
+            with _in_contact():
+                dist.all_gather_object(everyone, own)
+        return everyone
+
+    def average(self, tensor: Tensor) -> None:
+        if self.size > 1:
+            with _in_contact():
+                dist.all_reduce(tensor)
+            tensor /= self.size
+
+    def adopt_leaders(self, vectors: Sequence[Tensor]) -> None:
+        if self.size > 1 and vectors:
+            joined = torch.cat(list(vectors))
+            with _in_contact():
+                dist.broadcast(joined, 0)
+            torch._foreach_copy_(list(vectors), joined.split([len(x) for x in vectors]))
+
+
+ALONE = Team()
+
+
+@contextmanager
+def _in_contact() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise LostContact("another process of this run has ended or cannot be reached") from error
