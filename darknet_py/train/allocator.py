@@ -8,9 +8,8 @@ _TRIM_THRESHOLD, _MMAP_MAX = -1, -4  # mallopt's parameters
 
 def keep_freed_memory() -> None:
     """Otherwise every large tensor is mapped afresh, and the system zeroes its pages each time."""
-    import os
 
-    if platform.libc_ver()[0] == "glibc" and not os.environ.get("NOM"):
+    if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_MMAP_MAX, 0)
         libc.mallopt(_TRIM_THRESHOLD, 2**31 - 1)
