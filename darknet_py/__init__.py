@@ -7,13 +7,20 @@ from darknet_py.errors import DarknetError, DarknetWarning
 
 if TYPE_CHECKING:
     from darknet_py.detections import Detections
-    from darknet_py.infer.detector import Detector
+    from darknet_py.detector import Detector
+    from darknet_py.loss.criterion import DarknetLoss
     from darknet_py.nn.network import Network
 
-__all__ = ["DarknetError", "DarknetWarning", "Detections", "Detector", "Network"]
+__version__ = "0.2.0"
+__all__ = ["DarknetError", "DarknetLoss", "DarknetWarning", "Detections", "Detector", "Network"]
 
 # Imported on first use, so that commands which need no torch start at once.
-_MODULES = {"Detections": "detections", "Detector": "infer.detector", "Network": "nn.network"}
+_MODULES = {
+    "DarknetLoss": "loss.criterion",
+    "Detections": "detections",
+    "Detector": "detector",
+    "Network": "nn.network",
+}
 
 
 def __getattr__(name: str) -> Any:

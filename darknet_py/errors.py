@@ -34,6 +34,10 @@ class DarknetError(Exception):
         return self.cause if self.where is None else f"{self.where}: {self.cause}"
 
 
+class Diverged(DarknetError):
+    """Training has stopped giving finite numbers."""
+
+
 class DarknetWarning(UserWarning):
     """Something doubtful that does not stop the work."""
 

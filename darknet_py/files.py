@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from darknet_py.errors import DarknetError, Place
+from darknet_py.errors import DarknetError, Place, excerpt, suggestion
 
 StrPath = str | os.PathLike[str]
 
@@ -75,6 +75,14 @@ def or_bundled(path: StrPath) -> Path:
     path = Path(path)
     ours = path.parent in (Path("cfg"), Path("data")) and (BUNDLED / path).is_file()
     return BUNDLED / path if ours and not path.exists() else path
+
+
+def bundled_cfg(model: str) -> Path:
+    known = {path.stem: path for path in BUNDLED.glob("cfg/*.cfg")}
+    if model not in known:
+        hint = suggestion(model, known) or f"; there are {', '.join(sorted(known))}"
+        raise DarknetError(f"no cfg or model is called {excerpt(model)}{hint}")
+    return known[model]
 
 
 def make_folder(path: Path) -> Path:

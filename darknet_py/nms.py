@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet_py.boxes import Floats, centre_distance, paired_iou, pairwise_iou, to_corners
-from darknet_py.detections import ScoredBoxes
+from darknet_py.scored_boxes import ScoredBoxes
 
 Ints = NDArray[np.intp]
 

@@ -1,7 +1,8 @@
-"""How long work on many items reports its progress, without printing."""
+"""Progress of long work on many items. Workflows are silent unless they are given `counting`."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 Advance = Callable[[], None]  # to call after each item
 Counting = Callable[[str, int], AbstractContextManager[Advance]]  # given a title and the total
@@ -9,3 +10,17 @@ Counting = Callable[[str, int], AbstractContextManager[Advance]]  # given a titl
 
 def silently(title: str, total: int) -> AbstractContextManager[Advance]:
     return nullcontext(lambda: None)
+
+
+@contextmanager
+def counting(title: str, total: int) -> Iterator[Advance]:
+    """A passing bar. Only a terminal shows it."""
+    if not sys.stderr.isatty():
+        yield lambda: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(title, total=total or None)
+        yield lambda: bar.advance(task)

@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from darknet_py.cfg.layer import ArrayShapes, Layer, value_count
 from darknet_py.cfg.layers.weighted import BATCH_NORM_ARRAYS, Connected, Convolutional
 from darknet_py.cfg.plan import Plan
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, Diverged
 from darknet_py.files import StrPath, explained, replacing
+from darknet_py.official import or_downloaded
 
 LayerArrays = Mapping[str, NDArray[np.float32]]
 
@@ -111,7 +112,7 @@ def read_weights(path: StrPath, plan: Plan) -> Weights:
 
     In the last case the output convolutions are left out.
     """
-    path = Path(path)
+    path = or_downloaded(Path(path))
     with explained("read it", path), path.open("rb") as file:
         version, seen = _read_header(file.read(64), path)
         header_size = version.header.size
@@ -164,7 +165,7 @@ def encode_weights(
             array = arrays[name]
             if not np.isfinite(array).all():
                 cause = f"the weights are not saved: layer {layer.index} holds NaN"
-                raise DarknetError(f"{cause}; lower learning_rate", layer.section.place)
+                raise Diverged(f"{cause}; lower learning_rate", layer.section.place)
             if name == "kernel" and version.transposes(layer):
                 array = array.reshape(len(array), -1).T
             yield array.astype("<f4", copy=False).tobytes()

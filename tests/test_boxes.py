@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from darknet_py.boxes import centre_distance, from_corners, pairwise_iou, to_corners
-from darknet_py.detections import ScoredBoxes
 from darknet_py.loss.overlap import overlap
 from darknet_py.nms import suppress
+from darknet_py.scored_boxes import ScoredBoxes
 
 
 def random_boxes(seed, count):

@@ -19,11 +19,7 @@ _KEYS = (
 )  # fmt: skip
 
 _COCO_FOLDER = "data/coco/"
-_HOW_TO_GET_COCO = (
-    "\n  To get COCO, unzip train2017.zip, val2017.zip and annotations_trainval2017.zip from "
-    "https://cocodataset.org/#download in data/coco, then run: "
-    "python -m darknet_py.projects.coco data/coco"
-)
+_HOW_TO_GET_COCO = "\n  To get COCO from cocodataset.org (20 GB), run: darknet-py download coco"
 
 
 @dataclass(frozen=True)

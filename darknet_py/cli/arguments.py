@@ -1,6 +1,9 @@
 """Turns a Darknet command line into a command and its values."""
 
+import os
 import re
+import shlex
+import subprocess
 from argparse import SUPPRESS, ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -17,6 +20,7 @@ _ARGUMENT_TYPES: dict[str, Callable[[str], object]] = {
     "output": Path,
     "passes": whole_number,
     "images": str,
+    "files": str,
     "video": str,
 }
 
@@ -27,7 +31,7 @@ class _Parser(ArgumentParser):
 
 
 def overview() -> str:
-    lines = [f"usage: {PROGRAM} COMMAND ... (COMMAND -help lists its flags)", ""]
+    lines = [f"usage: {PROGRAM} COMMAND ... (COMMAND -help lists its flags; --version)", ""]
     for name, command in COMMANDS.items():
         lines += [f"  {name} {command.arguments.upper()}", f"      {command.summary}"]
     return "\n".join(lines)
@@ -44,6 +48,18 @@ def parse_arguments(words: Sequence[str]) -> tuple[Command, Namespace]:
             if word.lstrip("-") == "coco" and not following.lower().endswith(".json"):
                 rest[position] = "--coco="
     return command, _parser(name, command).parse_intermixed_args(rest)
+
+
+def size_overrides(arguments: Namespace) -> list[str]:
+    """Those of -set, with -width and -height."""
+    sides = {"width": arguments.width, "height": arguments.height}
+    return [*arguments.set, *(f"net.{name}={side}" for name, side in sides.items() if side)]
+
+
+def command_line(*words: object) -> str:
+    """To paste into this system's shell."""
+    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    return join([PROGRAM, *map(str, words)])
 
 
 def _judge_flag(flag: str, written: str, command: str) -> None:

@@ -9,6 +9,7 @@ _TRAIN = (
     "clear", "show_imgs", "seed", "workers", "cache", "compile", "tensorboard", "mjpeg_port",
     "host", *_DEVICE,
 )  # fmt: skip
+_TRIAL = ("seed", "workers", "cache", "compile", *_DEVICE)
 _TEST = (
     "thresh", "ext_output", "out", "save_dir", "save_labels", "overwrite", "letter_box",
     "dont_show", *_RUNTIME,
@@ -34,6 +35,27 @@ class Command:
 
 
 COMMANDS = {
+    "init": Command(
+        "Make a project of images with Darknet labels, a data.yaml, COCO JSON or VOC XML.",
+        "dir",
+        ("model", "names", "width", "height", "anchors", "seed", "quick"),
+        "photos -model yolov4-tiny -anchors",
+        "init:run",
+    ),
+    "download": Command(
+        "Fetch yolov4, yolov4-tiny, yolov4.conv.137, yolov4-tiny.conv.29 or the dataset coco.",
+        "files...",
+        ("out", "mirror"),
+        "yolov4-tiny yolov4-tiny.conv.29",
+        "download:run",
+    ),
+    "check": Command(
+        "Report everything that is wrong with a project.",
+        "data cfg [weights]",
+        ("json", "quick"),
+        "obj.data yolov4-tiny-obj.cfg yolov4-tiny.conv.29",
+        "check:run",
+    ),
     "detector train": Command(
         "Train a detector, or resume its training.",
         "data cfg [weights]",
@@ -119,6 +141,20 @@ COMMANDS = {
         "cfg/csdarknet53-omega.cfg csdarknet53-omega_final.weights dog.jpg",
         "classify:predict",
         defaults={"data": None, "t": 5},
+    ),
+    "evolve": Command(
+        "Search for better training settings, genetically.",
+        "data cfg [weights]",
+        ("trials", "vary", "population", "storage", *_TRIAL),
+        "obj.data obj.cfg yolov4-tiny.conv.29 -trials 50 -vary net.hue=0:0.2",
+        "experiment:evolve",
+    ),
+    "ablate": Command(
+        "Compare variants of a cfg over several seeds.",
+        "data cfg [weights]",
+        ("variant", "preset", "only", "seeds", *_TRIAL),
+        "obj.data obj.cfg yolov4-tiny.conv.29 -preset detector -only M,CIoU",
+        "experiment:ablate",
     ),
     "export": Command(
         "Write an ONNX file, and check its answers against the network's.",

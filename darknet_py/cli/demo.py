@@ -13,15 +13,16 @@ from darknet_py.cli.formats import demo_lines, json_frame, shown
 from darknet_py.cli.json_array import json_array
 from darknet_py.cli.project import Project, detector_project, load_predictor
 from darknet_py.cli.terminal import clear_screen, complain, say
-from darknet_py.detections import Detections, ScoredBoxes
+from darknet_py.detections import Detections
 from darknet_py.errors import DarknetError
 from darknet_py.files import make_folder, refuse_overwriting
 from darknet_py.infer.stream import detect_in_frames
 from darknet_py.media.broadcast import JsonBroadcast, MjpegBroadcast
 from darknet_py.media.draw import draw_detections
-from darknet_py.media.images import Pixels, encode_jpeg, image_size, load_image, write_jpeg
+from darknet_py.media.images import Pixels, encode_jpeg, image_size, load_image, write_image
 from darknet_py.media.video import VideoSource, VideoWriter
 from darknet_py.media.window import Window, has_screen
+from darknet_py.scored_boxes import ScoredBoxes
 
 _STREAM_QUALITY = 40
 _AVERAGED_SECONDS = 3
@@ -113,7 +114,7 @@ class _Outputs:
         if self._video:
             self._video.write(picture)
         if arguments.prefix:
-            write_jpeg(Path(f"{arguments.prefix}_{frame_id:08}.jpg"), picture)
+            write_image(Path(f"{arguments.prefix}_{frame_id:08}.jpg"), picture)
         if self._shows and (frame_id - 1) % (arguments.s + 1) == 0:
             self.window.show(picture)
 

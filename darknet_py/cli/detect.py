@@ -14,13 +14,14 @@ from darknet_py.cli.project import detector_project, load_predictor
 from darknet_py.cli.saving import LabelSaver, PictureFolder
 from darknet_py.cli.terminal import say
 from darknet_py.data.lists import find_label
-from darknet_py.detections import Detections, ScoredBoxes
+from darknet_py.detections import Detections
 from darknet_py.errors import DarknetError, warn
 from darknet_py.files import locate, refuse_overwriting
 from darknet_py.infer.predictor import Predictor
 from darknet_py.media.draw import draw_detections
-from darknet_py.media.images import Pixels, image_size, write_jpeg
+from darknet_py.media.images import Pixels, image_size, write_image
 from darknet_py.media.window import Window
+from darknet_py.scored_boxes import ScoredBoxes
 
 _PICTURE = Path("predictions.jpg")
 _DARKNET_TYPE_NUMBERS = {Region: 27, Yolo: 28, GaussianYolo: 29}
@@ -75,6 +76,6 @@ def _detect(predictor: Predictor, image: Pixels, entry: str, thresh: float) -> S
 def _save_latest(source: Path, picture: Pixels) -> None:
     try:
         refuse_overwriting(_PICTURE, [source])
-        write_jpeg(_PICTURE, picture)
+        write_image(_PICTURE, picture)
     except DarknetError as error:
         warn(f"the picture is not saved: {error}")

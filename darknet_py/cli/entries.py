@@ -1,8 +1,6 @@
 """The images that a command is given: on its line, or one after another on standard input."""
 
-import glob
 import io
-import os
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,10 +8,10 @@ from typing import NamedTuple
 
 from darknet_py.cli.terminal import complain
 from darknet_py.data.faults import BAD_FILES, log_faults
-from darknet_py.data.lists import read_image_list
+from darknet_py.data.lists import expand_images
 from darknet_py.errors import DarknetError
 from darknet_py.files import NOT_UTF8, locate
-from darknet_py.media.images import IMAGE_SUFFIXES, Pixels, read_image
+from darknet_py.media.images import Pixels, read_image
 
 
 class Entry(NamedTuple):
@@ -27,7 +25,7 @@ class Entries:
 
     def __init__(self, given: Sequence[str], channels: int) -> None:
         self._channels = channels
-        self.listed = [text for one in given for text in _expanded(one)]
+        self.listed = [text for one in given for text in expand_images(one)]
         self.is_single = len(given) == 1 and self.listed == list(given)
         self.unreadable: list[Path] = []
 
@@ -40,7 +38,7 @@ class Entries:
             log_faults(BAD_FILES, self.unreadable)
 
     def __iter__(self) -> Iterator[Entry]:
-        for text in self.listed or (text for line in _prompted() for text in _expanded(line)):
+        for text in self.listed or (text for line in _prompted() for text in expand_images(line)):
             path, image = locate(text), None
             try:
                 image = read_image(path, self._channels)
@@ -50,16 +48,6 @@ class Entries:
                 complain("error", error)
                 self.unreadable.append(path)
             yield Entry(text, path, image)
-
-
-def _expanded(text: str) -> list[str]:
-    path = locate(text)
-    if os.path.isdir(path):  # noqa: PTH112
-        return [str(image) for image in read_image_list(path)]
-    if os.path.exists(path) or glob.escape(text) == text:  # noqa: PTH110
-        return [text]
-    matches = sorted(glob.glob(str(path), recursive=True))  # noqa: PTH207
-    return [match for match in matches if Path(match).suffix.lower() in IMAGE_SUFFIXES] or [text]
 
 
 def _prompted() -> Iterator[str]:

@@ -4,6 +4,7 @@ from argparse import Namespace
 
 from darknet_py.cfg.data_file import class_numbers, load_data_file, read_names
 from darknet_py.cfg.plan import Plan, load_plan
+from darknet_py.cli.arguments import size_overrides
 from darknet_py.cli.terminal import say
 from darknet_py.errors import DarknetError
 from darknet_py.export.nms import Thresholds
@@ -13,9 +14,7 @@ from darknet_py.weights import read_weights
 
 
 def run(arguments: Namespace) -> int:
-    sides = {"width": arguments.width, "height": arguments.height}
-    sizes = [f"net.{name}={side}" for name, side in sides.items() if side]
-    plan = load_plan(arguments.cfg, [*arguments.set, *sizes])
+    plan = load_plan(arguments.cfg, size_overrides(arguments))
     export = Export(
         "fp32" if arguments.precision == "auto" else arguments.precision,
         Thresholds(arguments.thresh, NMS_THRESH) if arguments.nms else None,

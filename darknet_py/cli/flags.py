@@ -49,6 +49,15 @@ def _value(kind: Callable[[str], Any], default: Any, metavar: str, meaning: str)
     return {"type": kind, "default": default, "metavar": metavar, "help": meaning + shown}
 
 
+def _many(metavar: str, meaning: str) -> dict[str, Any]:
+    return {
+        "action": "append",
+        "default": [],
+        "metavar": metavar,
+        "help": f"{meaning}; may be repeated",
+    }
+
+
 def _port(meaning: str) -> dict[str, Any]:
     kind = _ranged(int, -1, 65535, "a port's number")  # -1 is off, and 0 any that is free
     return {"type": kind, "default": -1, "metavar": "PORT", "help": meaning}
@@ -78,7 +87,9 @@ FLAGS: dict[str, dict[str, Any]] = {
         "help": "add COCO's twelve figures, against this annotations file or else the labels",
     },
     "plots": _switch("save precision-recall curves and a confusion matrix in the results folder"),
-    "out": _value(str, None, "NAME", "test: the JSON file to write; valid: its files' name"),
+    "out": _value(
+        str, None, "NAME", "test: the JSON file; valid: the files' name; download: the folder"
+    ),
     "save_dir": _value(Path, None, "FOLDER", "save a picture of each image's boxes here"),
     "save_labels": _switch("write the boxes as each image's label file, if it has none"),
     "overwrite": _switch("let -save_labels replace label files"),
@@ -97,6 +108,26 @@ FLAGS: dict[str, dict[str, Any]] = {
     "width": _value(_side, None, "N", "the network's width"),
     "height": _value(_side, None, "N", "the network's height"),
     "show": _switch("save the boxes and anchors as anchors.png"),
+    "json": _switch("print the report as JSON"),
+    "quick": _switch("do not decode the images"),
+    "model": _value(str, "yolov4-tiny", "NAME", "one of the bundled cfgs"),
+    "anchors": _switch("fit the anchors to the boxes"),
+    "mirror": _value(str, None, "URL", "a server with the same paths as the usual one"),
+    "vary": _many("KEY=LOW:HIGH", "also search SECTION.KEY in this range, or among A,B,C"),
+    "trials": _value(
+        _ranged(int, 1, 10**6, "1 or more"), 100, "N", "trainings, by all workers together"
+    ),
+    "population": _value(_ranged(int, 2, 10**4, "2 or more"), 10, "N", "trials in a generation"),
+    "storage": _value(
+        str, None, "URL", "an Optuna database, in place of a file in the backup folder"
+    ),
+    "variant": _many("'NAME: KEYS'", "a row: SECTION.KEY=VALUE words, or another cfg"),
+    "preset": {
+        "choices": ("detector", "neck", "mini-batch", "classifier"),
+        "help": "the rows of one of the paper's ablations",
+    },
+    "only": _value(str, None, "A,B", "the preset's rows to train beside its baseline"),
+    "seeds": _value(_ranged(int, 1, 1000, "1 to 1000"), 3, "N", "trainings of each variant"),
     "letter_box": _switch("pad images to the network's aspect instead of stretching them"),
     "dont_show": _switch("open no window"),
     "device": _value(str, "auto", "NAME", "cpu, cuda, cuda:N or mps"),
@@ -115,13 +146,10 @@ FLAGS: dict[str, dict[str, Any]] = {
     },
     "calibrate": _value(locate, None, "IMAGES", "a folder or a list that sets int8's ranges"),
     "nms": _switch("put the score threshold and NMS into the graph"),
-    "names": _value(locate, None, "FILE", "the class names: a .names or a .data file"),
-    "set": {
-        "action": "append",
-        "default": [],
-        "metavar": "SECTION.KEY=VALUE",
-        "help": "override a cfg key in all sections of that name, or in the layer of that number",
-    },
+    "names": _value(locate, None, "FILE", "the class names, one on each line"),
+    "set": _many(
+        "SECTION.KEY=VALUE", "override a cfg key in all such sections, or in a layer by its number"
+    ),
     "verbose": _switch("show where in the program an error arose"),
     # Darknet's, for what is refused here or for its own engine: they could change no result.
     "hier": _value(float, None, "X", ""),

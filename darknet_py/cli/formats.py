@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from darknet_py.detections import ScoredBoxes
 from darknet_py.infer.classification import Accuracy
 from darknet_py.metrics.mean_ap import Score
+from darknet_py.scored_boxes import ScoredBoxes
 from darknet_py.train.events import Iteration
 
 _JSON_THRESH = 0.005

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from pkgutil import resolve_name
 from typing import Any
 
-from darknet_py.cli.arguments import overview, parse_arguments
+from darknet_py import __version__
+from darknet_py.cli.arguments import PROGRAM, overview, parse_arguments
 from darknet_py.cli.terminal import SIGPIPE, complain, discard_output, say
 from darknet_py.errors import DarknetError, DarknetWarning, is_out_of_memory
 from darknet_py.signals import handling
@@ -26,6 +27,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     try:
+        if words in (["-version"], ["--version"]):
+            say(f"{PROGRAM} {__version__}")
+            return 0
         if all(word in _HELP for word in words):
             say(overview())
             return 0

@@ -11,13 +11,12 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.table import Column
 
-from darknet_py.cli.counter import counting
 from darknet_py.cli.formats import accuracy_line, iteration_line, map_report
 from darknet_py.cli.terminal import SIGPIPE, discard_output, say
 from darknet_py.media.broadcast import MjpegBroadcast
 from darknet_py.media.images import Size, encode_jpeg, load_image
 from darknet_py.metrics.mean_ap import Score
-from darknet_py.progress import Advance
+from darknet_py.progress import Advance, counting
 from darknet_py.train.events import Evaluation, Iteration, Listener
 
 _DisplayT = TypeVar("_DisplayT", bound="Display")
@@ -25,6 +24,7 @@ _DisplayT = TypeVar("_DisplayT", bound="Display")
 
 class Display(Listener):
     stop_signal = 0
+    shows_notes = True
     stream: MjpegBroadcast | None = None  # for the chart
 
     def __enter__(self: _DisplayT) -> _DisplayT:
@@ -35,7 +35,8 @@ class Display(Listener):
 
     def on_note(self, text: str) -> None:
         try:
-            say(text)
+            if self.shows_notes:
+                say(text)
         except BrokenPipeError:
             # Ctrl-C ends a `| tee log` at once, and the run must still save.
             discard_output()
@@ -78,7 +79,7 @@ class LogLines(Display):
 
 
 class ProgressBar(Display):
-    def __init__(self) -> None:
+    def __init__(self, transient: bool = False) -> None:
         self._bar = Progress(
             MofNCompleteColumn(table_column=Column(no_wrap=True)),
             BarColumn(bar_width=None, table_column=Column(ratio=1)),
@@ -86,6 +87,7 @@ class ProgressBar(Display):
             console=Console(soft_wrap=True),
             redirect_stderr=sys.stderr.isatty(),
             expand=True,
+            transient=transient,
             refresh_per_second=4,
         )
         self._task = self._bar.add_task("")

@@ -31,8 +31,7 @@ def runtime_of(arguments: Namespace, data: DataFile | None = None) -> Runtime:
     calibration = arguments.calibrate
     if arguments.precision == "int8" and not calibration and data:
         calibration = data.own_images
-    device = arguments.device.partition(",")[0]  # as in Darknet, only training uses several
-    return Runtime(device, arguments.precision, arguments.backend, calibration)
+    return Runtime(arguments.device, arguments.precision, arguments.backend, calibration)
 
 
 def load_engine(arguments: Namespace, project: Project) -> Engine:

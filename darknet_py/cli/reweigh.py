@@ -10,8 +10,9 @@ from darknet_py.weights import read_weights, write_average, write_backbone
 
 def partial(arguments: Namespace) -> int:
     plan = load_plan(arguments.cfg, arguments.set)
-    refuse_overwriting(arguments.output, [plan.path, arguments.weights])
-    write_backbone(read_weights(arguments.weights, plan), plan, arguments.layers, arguments.output)
+    weights = read_weights(arguments.weights, plan)
+    refuse_overwriting(arguments.output, [plan.path, weights.path])
+    write_backbone(weights, plan, arguments.layers, arguments.output)
     say(f"Saved layers 0 to {arguments.layers - 1} to {arguments.output}")
     return 0
 

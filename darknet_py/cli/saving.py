@@ -8,10 +8,10 @@ import numpy as np
 
 from darknet_py.boxes import from_corners, to_corners
 from darknet_py.data.lists import label_to_write
-from darknet_py.detections import ScoredBoxes
 from darknet_py.errors import DarknetError, warn
 from darknet_py.files import make_folder, refuse_overwriting, replacing
-from darknet_py.media.images import Pixels, write_jpeg
+from darknet_py.media.images import Pixels, write_image
+from darknet_py.scored_boxes import ScoredBoxes
 
 
 class PictureFolder:
@@ -30,7 +30,7 @@ class PictureFolder:
         name = next(n for n in chain([stem], numbered) if n.casefold() not in self._numbers)
         self._numbers[key] = self._numbers.get(key, 1) + 1
         self._numbers.setdefault(name.casefold(), 2)
-        write_jpeg(self._folder / f"{name}.jpg", picture)
+        write_image(self._folder / f"{name}.jpg", picture)
 
     def _require_elsewhere(self, image: Path) -> None:
         if self._folder in (image.parent.resolve(), image.resolve().parent):

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from darknet_py.cli.counter import counting
 from darknet_py.cli.formats import map_report
 from darknet_py.cli.project import Project, detector_project, load_predictor
 from darknet_py.cli.terminal import say
@@ -14,9 +13,10 @@ from darknet_py.data.dataset import load_dataset
 from darknet_py.files import locate, make_folder
 from darknet_py.infer.evaluation import evaluate, load_validation_set
 from darknet_py.infer.recall import running_recall
-from darknet_py.metrics.coco import CocoScorer, read_annotations
+from darknet_py.metrics.coco import coco_scorer
 from darknet_py.metrics.confusion import Confusion
 from darknet_py.metrics.mean_ap import Criteria, Score
+from darknet_py.progress import counting
 
 
 def mean_ap(arguments: Namespace) -> int:
@@ -27,9 +27,8 @@ def mean_ap(arguments: Namespace) -> int:
     folder = make_folder(project.data.folder("results")) if arguments.plots else None
     confusion, coco = Confusion(criteria), None
     if arguments.coco is not None:
-        images = validation.dataset.images
-        given = read_annotations(locate(arguments.coco), images, names) if arguments.coco else None
-        coco = CocoScorer(len(names), given)
+        annotations = locate(arguments.coco) if arguments.coco else None
+        coco = coco_scorer(annotations, validation.dataset.images, names)
 
     score = evaluate(predictor, validation, criteria, coco, confusion if folder else None, counting)
     say(map_report(score, names))

@@ -1,7 +1,6 @@
 """`detector train` and `classifier train`."""
 
 import os
-import shlex
 import signal
 import sys
 from argparse import Namespace
@@ -11,7 +10,7 @@ from pathlib import Path
 
 from darknet_py.cfg.data_file import load_data_file
 from darknet_py.cfg.plan import load_plan
-from darknet_py.cli.arguments import PROGRAM
+from darknet_py.cli.arguments import command_line
 from darknet_py.cli.progress import Display, LogLines, ProgressBar
 from darknet_py.cli.terminal import complain, discard_output
 from darknet_py.files import locate
@@ -36,7 +35,7 @@ def train_classifier(arguments: Namespace) -> int:
     return _train(job, arguments)
 
 
-def job_of(arguments: Namespace, validate: bool, epochs: int) -> Job:
+def job_of(arguments: Namespace, validate: bool = False, epochs: int = 0) -> Job:
     return Job(
         data=load_data_file(arguments.data),
         plan=load_plan(arguments.cfg, arguments.set),
@@ -63,7 +62,7 @@ def _train(job: Job, arguments: Namespace) -> int:
         if arguments.mjpeg_port >= 0 and os.environ.get("RANK", "0") == "0":
             display.stream = MjpegBroadcast(arguments.host, arguments.mjpeg_port)
             complain("Chart", stack.enter_context(closing(display.stream)).url)
-        outcome = train(job, display, partial(_stopping_on_signals, display))
+        outcome = train(job, display, partial(stopping_on_signals, display))
     if outcome.is_leader:
         display.on_note(f"Saved {outcome.weights}")
         if not outcome.finished:
@@ -71,7 +70,7 @@ def _train(job: Job, arguments: Namespace) -> int:
     return 0 if outcome.finished else 128 + (display.stop_signal or signal.SIGTERM)
 
 
-def _stopping_on_signals(display: Display) -> AbstractContextManager[None]:
+def stopping_on_signals(display: Display) -> AbstractContextManager[None]:
     """The first signal lets the iteration finish and save; a second Ctrl-C does not."""
 
     def ask_to_stop(number: int, _: object) -> None:
@@ -93,4 +92,4 @@ def _resume_command(arguments: Namespace, weights: Path) -> str:
         if word not in ("-clear", "--clear") and locate(word) != arguments.weights
     ]
     after_cfg = [locate(word) for word in words].index(arguments.cfg) + 1
-    return shlex.join([PROGRAM, *words[:after_cfg], str(weights), *words[after_cfg:]])
+    return command_line(*words[:after_cfg], weights, *words[after_cfg:])

@@ -4,7 +4,6 @@ from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
-from darknet_py.cli.counter import counting
 from darknet_py.cli.project import detector_project, load_predictor
 from darknet_py.cli.terminal import say
 from darknet_py.data.lists import read_image_list, require_a_readable_image
@@ -21,6 +20,7 @@ from darknet_py.infer.submission import (
 )
 from darknet_py.infer.sweep import sweep_candidates
 from darknet_py.media.images import Size
+from darknet_py.progress import counting
 
 
 def run(arguments: Namespace) -> int:

@@ -20,12 +20,12 @@ from darknet_py.cfg.layers.heads import OBJECTNESS
 from darknet_py.compat import structures
 from darknet_py.compat.model import Model
 from darknet_py.compat.structures import BOX, DETECTION, DETNUMPAIR, IMAGE, METADATA, planes_of
-from darknet_py.detections import ScoredBoxes
 from darknet_py.errors import DarknetError
 from darknet_py.infer.runtime import Runtime
 from darknet_py.media.images import Size, read_image
 from darknet_py.media.resize import network_input, undo_letterbox
 from darknet_py.nms import suppress, survivors
+from darknet_py.scored_boxes import ScoredBoxes
 
 __all__ = [
     "BOX", "DETECTION", "DETNUMPAIR", "IMAGE", "METADATA", "POINTER", "bbox2points", "c_char_p",

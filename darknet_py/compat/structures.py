@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from darknet_py.boxes import Floats
-from darknet_py.detections import ScoredBoxes
+from darknet_py.scored_boxes import ScoredBoxes
 
 FloatPtr = POINTER(c_float)
 

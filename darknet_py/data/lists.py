@@ -1,5 +1,6 @@
 """Image lists, and where each image's label file lies."""
 
+import glob
 import os
 import re
 from collections.abc import Iterator
@@ -23,6 +24,17 @@ def read_image_list(path: Path) -> list[Path]:
     if not images:
         raise DarknetError("there is no image in it", path)
     return images
+
+
+def expand_images(text: str) -> list[str]:
+    """The images of a folder or a pattern; any other text as it is."""
+    path = locate(text)
+    if os.path.isdir(path):  # noqa: PTH112
+        return [str(image) for image in read_image_list(path)]
+    if os.path.exists(path) or glob.escape(text) == text:  # noqa: PTH110
+        return [text]
+    matches = sorted(glob.glob(str(path), recursive=True))  # noqa: PTH207
+    return [match for match in matches if Path(match).suffix.lower() in IMAGE_SUFFIXES] or [text]
 
 
 def images_in(folder: Path) -> list[Path]:

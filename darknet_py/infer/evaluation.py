@@ -8,7 +8,7 @@ from darknet_py.cfg.data_file import DataFile, class_numbers
 from darknet_py.data.dataset import Dataset, load_dataset
 from darknet_py.data.labels import read_labels
 from darknet_py.data.lists import find_label, read_image_list
-from darknet_py.detections import Detections, ScoredBoxes
+from darknet_py.detections import Detections
 from darknet_py.errors import DarknetError
 from darknet_py.infer.predictor import SUBMITTED_THRESH, Predictor
 from darknet_py.infer.sweep import Candidates, sweep_candidates
@@ -16,6 +16,7 @@ from darknet_py.metrics.coco import CocoScorer
 from darknet_py.metrics.confusion import Confusion
 from darknet_py.metrics.mean_ap import Criteria, Score, Scorer
 from darknet_py.progress import Counting, silently
+from darknet_py.scored_boxes import ScoredBoxes
 
 _SCORE_THRESH = 0.005
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from darknet_py.boxes import Floats, from_corners, to_corners
 from darknet_py.cfg.plan import Plan
-from darknet_py.detections import ScoredBoxes
 from darknet_py.errors import DarknetError, excerpt
 from darknet_py.export.models import Variant, portable_model
 from darknet_py.export.nms import MOST_CANDIDATES, Thresholds
@@ -18,6 +17,7 @@ from darknet_py.infer.calibration import calibrate, sample_inputs
 from darknet_py.infer.runtime import Runtime
 from darknet_py.infer.sessions import onnxruntime_session
 from darknet_py.nms import survivors
+from darknet_py.scored_boxes import ScoredBoxes
 from darknet_py.weights import Weights
 
 # On the scores and on the boxes of the likeliest slots. Rounding makes single values stray, so

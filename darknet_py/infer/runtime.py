@@ -42,10 +42,11 @@ class Runtime:
 
     def build(self, plan: Plan, weights: Weights) -> Engine:
         backend = self.chosen_backend()
+        device = self.device.partition(",")[0]  # as in Darknet, only training uses several
         if backend == "torch":
             from darknet_py.infer.torch_engine import torch_engine
 
-            return torch_engine(plan, weights, self.device, self.precision)
+            return torch_engine(plan, weights, device, self.precision)
 
         from darknet_py.infer.calibration import calibrate
         from darknet_py.infer.graph_engine import GraphEngine
@@ -68,7 +69,7 @@ class Runtime:
         if not able:
             cause = f"unknown precision {excerpt(self.precision)}"
             raise DarknetError(f"{cause}; use auto, fp32, bf16, fp16 or int8")
-        wants_gpu = self.device not in ("auto", "cpu")
+        wants_gpu = self.device.partition(",")[0] not in ("auto", "cpu")
         if self.backend != "auto":
             backend = self.backend
         elif wants_gpu or (self.device == "auto" and "torch" in able and _best_device() != "cpu"):

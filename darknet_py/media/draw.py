@@ -1,11 +1,13 @@
 """Draws boxes and their captions."""
 
 import colorsys
+from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from darknet_py.detections import Detections
+from darknet_py.boxes import Floats
 from darknet_py.errors import warn
 from darknet_py.media.fonts import Font, font_for
 from darknet_py.media.images import Pixels
@@ -13,12 +15,23 @@ from darknet_py.media.images import Pixels
 _GOLDEN_RATIO = 0.618034  # steps of it keep the hues of neighbouring classes far apart
 
 
-def draw_detections(image: Pixels, found: Detections, with_scores: bool = True) -> Pixels:
+class Boxes(Protocol):
+    @property
+    def xyxy(self) -> Floats: ...
+    @property
+    def confidence(self) -> Floats: ...
+    @property
+    def class_id(self) -> NDArray[np.intp]: ...
+    @property
+    def class_name(self) -> NDArray[np.str_]: ...
+
+
+def draw_detections(image: Pixels, found: Boxes, with_scores: bool = True) -> Pixels:
     """An RGB copy of `image` with the boxes on it, the most confident on top."""
     picture = Image.fromarray(image.repeat(3 // image.shape[2], axis=2))
     canvas = ImageDraw.Draw(picture)
     text_size = max(10, max(picture.size) // 45)
-    rows = range(len(found))[::-1]
+    rows = range(len(found.xyxy))[::-1]
     for row in rows:
         colour = _colour(found.class_id[row])
         canvas.rectangle(found.xyxy[row].tolist(), outline=colour, width=max(1, text_size // 7))

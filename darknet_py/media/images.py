@@ -119,6 +119,12 @@ def encode_jpeg(image: Pixels, quality: int = _JPEG_QUALITY) -> bytes:
     return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
 
 
-def write_jpeg(path: Path, image: Pixels) -> None:
+def write_image(path: Path, image: Pixels) -> None:
+    suffix = path.suffix.lower()
+    if suffix not in IMAGE_SUFFIXES - {".pgm"}:
+        raise DarknetError("a picture's name ends in .jpg, .png or the like", path)
+    is_jpeg = suffix in (".jpg", ".jpeg")
     with replacing(path) as file:
-        file.write(encode_jpeg(image))
+        file.write(
+            encode_jpeg(image) if is_jpeg else cv2.imencode(suffix, image[..., ::-1])[1].tobytes()
+        )

@@ -3,8 +3,8 @@
 import io
 import json
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import redirect_stdout
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -57,7 +57,7 @@ class CocoScorer:
             scorer.accumulate()
         with redirect_stdout(io.StringIO()) as report:
             scorer.summarize()
-        return CocoScore(list(scorer.stats), report.getvalue().rstrip("\n"))
+        return CocoScore(scorer.stats.tolist(), report.getvalue().rstrip("\n"))
 
     def _indexed(self, annotations: list[Annotation]) -> Any:
         from pycocotools.coco import COCO
@@ -74,13 +74,20 @@ class CocoScorer:
         return coco
 
 
+def coco_scorer(
+    annotations: Path | None, images: Sequence[str], names: Sequence[str]
+) -> CocoScorer:
+    """Against a COCO file, or else against the Darknet labels."""
+    return CocoScorer(
+        len(names), read_annotations(annotations, images, names) if annotations else None
+    )
+
+
 def read_annotations(
     path: Path, images: Sequence[str], names: Sequence[str]
 ) -> list[list[Annotation]]:
     """The truths of each of `images`, which the COCO file `path` knows by their file names."""
-    try:
-        with explained("read it", path):
-            coco = json.loads(path.read_bytes())
+    with coco_file(path) as coco:
         class_of = _classes_by_category(coco["categories"], names, path)
         truths = defaultdict(list)
         for annotation in coco["annotations"]:
@@ -95,6 +102,15 @@ def read_annotations(
             name = image["file_name"].replace("\\", "/")
             ids[Path(name).name][name] = image["id"]
         return [truths[_image_id(Path(image), ids[Path(image).name], path)] for image in images]
+
+
+@contextmanager
+def coco_file(path: Path) -> Iterator[Any]:
+    """Its content. What goes wrong with reading that is put down to the file."""
+    try:
+        with explained("read it", path):
+            content = json.loads(path.read_bytes())
+        yield content
     except json.JSONDecodeError as error:
         raise DarknetError(f"this is not JSON: {error.msg}", Place(path, error.lineno)) from None
     except (KeyError, TypeError, ValueError, AttributeError) as error:

@@ -5,8 +5,8 @@ from collections import Counter
 import numpy as np
 
 from darknet_py.boxes import Floats, pairwise_iou
-from darknet_py.detections import ScoredBoxes
 from darknet_py.metrics.mean_ap import Criteria
+from darknet_py.scored_boxes import ScoredBoxes
 
 NOTHING = -1  # the truth of a false alarm, and the prediction for a missed box
 

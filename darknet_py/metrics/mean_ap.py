@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet_py.boxes import Floats, pairwise_iou
-from darknet_py.detections import ScoredBoxes
+from darknet_py.scored_boxes import ScoredBoxes
 
 Ints = NDArray[np.intp]
 _UNLINKED = -1
@@ -32,6 +32,7 @@ class Score:
     false_positives: Ints
     detection_count: int
     iou_sum: float
+    coco: list[float] | None = None  # COCO's twelve figures, if they were asked for
 
     @property
     def mean_ap(self) -> float:

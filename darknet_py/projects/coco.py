@@ -4,45 +4,56 @@ FOLDER holds train2017/, val2017/ and annotations/, as COCO's archives unpack.
 """
 
 import argparse
-import json
 import sys
-from collections import defaultdict
 from pathlib import Path
+from zipfile import BadZipFile, ZipFile
 
-from darknet_py.errors import DarknetError, Place
+from darknet_py.errors import DarknetError
 from darknet_py.files import explained
+from darknet_py.progress import Counting, silently
+from darknet_py.projects.coco_json import read_coco
+from darknet_py.projects.downloads import chosen_server, download
 from darknet_py.projects.layout import write_labels, write_lines
 
+_SERVER = "http://images.cocodataset.org"
 _SPLITS = ("val2017", "train2017")
+_ARCHIVES = ("annotations/annotations_trainval2017.zip", "zips/val2017.zip", "zips/train2017.zip")
+
+
+def get_coco(folder: Path, mirror: str | None = None, counting: Counting = silently) -> None:
+    """Run again, it does only what is left."""
+    missing = [split for split in _SPLITS if not (folder / f"{split}.txt").exists()]
+    for archive in _ARCHIVES if missing else ():
+        path = folder / Path(archive).name
+        if not path.exists():
+            download(f"{chosen_server(mirror, _SERVER)}/{archive}", path, None, counting)
+        _unpack(path, folder, counting)
+    for split in missing:
+        lay_out_split(folder, split)
 
 
 def lay_out_split(folder: Path, split: str) -> None:
-    source = folder / "annotations" / f"instances_{split}.json"
-    try:
-        with explained("read it", source):
-            coco = json.loads(source.read_bytes())
-    except json.JSONDecodeError as error:
-        raise DarknetError(f"{error.msg}; is it cut short?", Place(source, error.lineno)) from None
-
-    # COCO's 80 ids run to 90 with gaps.
-    ids = sorted(category["id"] for category in coco["categories"])
-    class_of = {category: number for number, category in enumerate(ids)}
-    annotations = defaultdict(list)
-    for annotation in coco["annotations"]:
-        if not annotation.get("iscrowd"):
-            annotations[annotation["image_id"]].append(annotation)
-
+    categories, images = read_coco(folder / "annotations" / f"instances_{split}.json")
+    class_of = {name: number for number, name in enumerate(categories)}
     entries = []
-    for image in coco["images"]:
-        entries.append(f"{split}/{Path(image['file_name']).name}")
-        width, height = image["width"], image["height"]
-        boxes = []
-        for annotation in annotations[image["id"]]:
-            left, top, w, h = annotation["bbox"]
-            box = (left + w / 2) / width, (top + h / 2) / height, w / width, h / height
-            boxes.append((class_of[annotation["category_id"]], box))
-        write_labels(folder / entries[-1], boxes)
+    for image in images:
+        entries.append(f"{split}/{Path(image.file_name).name}")
+        write_labels(folder / entries[-1], image.numbered(class_of))
     write_lines(folder / f"{split}.txt", sorted(entries))
+
+
+def _unpack(path: Path, folder: Path, counting: Counting) -> None:
+    try:
+        with explained("unpack it", path), ZipFile(path) as archive:
+            members = archive.infolist()
+            with counting(f"Unpacking {path.name}", len(members)) as advance:
+                for member in members:
+                    target = folder / member.filename
+                    if not (target.is_file() and target.stat().st_size >= member.file_size):
+                        archive.extract(member, folder)
+                    advance()
+    except BadZipFile as error:
+        raise DarknetError(f"{error}; delete it and try again", path) from None
 
 
 if __name__ == "__main__":

@@ -4,37 +4,48 @@ import argparse
 import math
 import sys
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 
 from darknet_py.boxes import Floats, from_corners, pairwise_iou
 from darknet_py.errors import DarknetError
-from darknet_py.media.images import Pixels, as_pixels, write_jpeg
+from darknet_py.media.images import Pixels, as_pixels, write_image
 from darknet_py.projects.layout import write_labels, write_lines
+from darknet_py.zoo import paper
 from darknet_py.zoo.yolov4 import HEAD, yolov4
 
 _CORNERS = {"circle": 48, "square": 4, "triangle": 3}
 _SIDE = 256
 
 
+_NET = {
+    "batch": 8, "width": 64, "height": 64, "channels": 3, "learning_rate": 0.005,
+    "momentum": 0.9, "decay": 0.0005, "burn_in": 50, "max_batches": 900, "policy": "sgdr",
+    "saturation": 1.5, "exposure": 1.5, "hue": 0.1, "mosaic": 1, "mosaic_bound": 1,
+}  # fmt: skip
+_HEAD = {"jitter": 0.1, "iou_normalizer": 0.3}
+# Narrow and shallow enough to train on a laptop.
+_SMALL: dict[str, Any] = {
+    "classes": len(_CORNERS),
+    "anchors": [side for side in (12, 16, 20, 24, 28, 34, 42, 52, 64) for _ in "wh"],
+    "stem": 4,
+    "depths": (1, 1, 1, 1, 1),
+    "neck_depth": 1,
+}
+
+
 def small_yolov4() -> str:
-    """YOLOv4's own blocks and rule, narrow and shallow enough to train on a laptop."""
-    net = {
-        "batch": 8, "width": 64, "height": 64, "channels": 3, "learning_rate": 0.005,
-        "momentum": 0.9, "decay": 0.0005, "burn_in": 50, "max_batches": 900, "policy": "sgdr",
-        "saturation": 1.5, "exposure": 1.5, "hue": 0.1, "mosaic": 1, "mosaic_bound": 1,
-    }  # fmt: skip
-    return yolov4(
-        "A small YOLOv4 for the shapes dataset.",
-        net,
-        classes=len(_CORNERS),
-        anchors=[side for side in (12, 16, 20, 24, 28, 34, 42, 52, 64) for _ in "wh"],
-        stem=4,
-        depths=(1, 1, 1, 1, 1),
-        neck_depth=1,
-        head={**HEAD, "jitter": 0.1, "iou_normalizer": 0.3},
-        random_shapes=False,
+    title = "A small YOLOv4 for the shapes dataset."
+    return yolov4(title, _NET, head={**HEAD, **_HEAD}, random_shapes=False, **_SMALL).text()
+
+
+def small_yolov4_paper() -> str:
+    title = "A small YOLOv4 for the shapes dataset, with all that its paper lists."
+    net = {**_NET, **paper.FREEBIES, "batch": 16, "subdivisions": 2}
+    return paper.yolov4_paper(
+        title, net, head={**paper.HEAD, **_HEAD, "random": 1.2}, **_SMALL
     ).text()
 
 
@@ -61,10 +72,11 @@ def write_project(folder: Path, train_images: int = 600, valid_images: int = 100
         for entry in entries:
             image, boxes = draw_scene(rng)
             write_labels(folder / entry, [(class_id, box.tolist()) for class_id, box in boxes])
-            write_jpeg(folder / entry, image)
+            write_image(folder / entry, image)
         write_lines(folder / f"{split}.txt", entries)
     write_lines(folder / "shapes.names", _CORNERS)
     write_lines(folder / "shapes.cfg", small_yolov4().splitlines())
+    write_lines(folder / "shapes-paper.cfg", small_yolov4_paper().splitlines())
     keys = {"classes": len(_CORNERS), "train": "train.txt", "valid": "valid.txt"}
     keys |= {"names": "shapes.names", "backup": (folder / "backup").as_posix()}
     write_lines(folder / "shapes.data", (f"{key} = {value}" for key, value in keys.items()))

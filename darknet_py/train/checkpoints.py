@@ -21,8 +21,8 @@ _LOCK_SECONDS = 2  # for the processes of a run that has just been killed to go
 
 
 class Checkpoints:
-    def __init__(self, data: DataFile, plan: Plan) -> None:
-        self._folder = data.folder("backup")
+    def __init__(self, data: DataFile, plan: Plan, folder: Path | None = None) -> None:
+        self._folder = folder or data.folder("backup")
         self._name = plan.name
         self._net, self._cfg = plan.net, plan.path
         weights, others = (

@@ -27,4 +27,4 @@ class Job:
     compile: bool = False
     show_images: bool = False
     tensorboard: bool = False
-    chart_folder: Path = Path()
+    folder: Path | None = None  # for all output, in place of the backup and working directories

@@ -5,7 +5,7 @@ from pathlib import Path
 from darknet_py.data.batches import Batch, Request
 from darknet_py.detections import Detections
 from darknet_py.media.draw import draw_detections
-from darknet_py.media.images import image_size, write_jpeg
+from darknet_py.media.images import image_size, write_image
 from darknet_py.train.tasks import Task
 
 PREVIEWED_IMAGES = 64  # Darknet writes every sample of the run, which fills a disk
@@ -15,4 +15,4 @@ def write_previews(batch: Batch, request: Request, task: Task) -> None:
     for slot, image, truths in zip(request.slots, batch.images, batch.truths, strict=True):
         boxes = Detections.from_scored(task.pictured(truths), *image_size(image), task.names)
         picture = draw_detections(image, boxes, with_scores=False)
-        write_jpeg(Path(f"aug_{request.iteration}_{slot}.jpg"), picture)
+        write_image(Path(f"aug_{request.iteration}_{slot}.jpg"), picture)

@@ -67,8 +67,9 @@ class Run:
         self._learner = Learner(self._network, self.compute, team)
         self._feed = Feed(job, task, self._schedule, self.compute, team)
         self._stepper = Stepper(self._learner, self._feed, self._schedule, team, images)
-        self._checkpoints = Checkpoints(job.data, plan)
+        self._checkpoints = Checkpoints(job.data, plan, job.folder)
         self._seen_at_start, self._is_resumed = start.seen, start.state is not None
+        self._start_file = start.weights.path if start.weights else None
         self._first = self._saved = self._stepper.done
         self._records: list[Listener] | None = None  # until the backup folder is ours
         self._best: float | None = None
@@ -151,7 +152,7 @@ class Run:
         if self._records is not None or not self._team.is_leader:
             return
         checkpoints, self._records = self._checkpoints, []
-        if aside := checkpoints.set_aside_other_runs(self._job.weights, self._seen_at_start):
+        if aside := checkpoints.set_aside_other_runs(self._start_file, self._seen_at_start):
             note = f"Earlier checkpoints that this run would overwrite are now in {aside}."
             self._listener.on_note(note)
         if self._plan is not self._job.plan:
@@ -205,7 +206,7 @@ class Run:
         ):
             self._learner.discard()
             if not is_leader and stepper.done - self._team.size == self._first:
-                self._checkpoints.set_aside_other_runs(self._job.weights, self._seen_at_start)
+                self._checkpoints.set_aside_other_runs(self._start_file, self._seen_at_start)
             self._save_last()
             self._listener.on_note(
                 f"Saved {self._checkpoints.path('last')}; training resumes from it."
@@ -246,5 +247,5 @@ class Run:
 
     def _draw(self) -> None:
         if self._team.is_leader and (history := self._stepper.history).losses:
-            chart = save_chart(self._plan, history, self._task.metric, self._job.chart_folder)
+            chart = save_chart(self._plan, history, self._task.metric, self._job.folder or Path())
             self._listener.on_chart(chart)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 from darknet_py.data.randomness import Stream, generator
-from darknet_py.errors import DarknetError, is_out_of_memory, warn
+from darknet_py.errors import DarknetError, Diverged, is_out_of_memory, warn
 from darknet_py.train.events import Iteration, Listener
 from darknet_py.train.feed import Feed
 from darknet_py.train.history import History
@@ -84,7 +84,7 @@ class Stepper:
 
     def require_finite(self, most_skipped: int) -> None:
         if self.skipped > most_skipped:
-            raise DarknetError(
+            raise Diverged(
                 f"the loss is not finite any more at iteration {self.done}; lower learning_rate "
                 "or lengthen burn_in. The checkpoints written before it are kept",
                 self._net.place_of("learning_rate"),

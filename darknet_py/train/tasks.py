@@ -10,14 +10,13 @@ from darknet_py.data.batches import BatchMaker, ClassifierBatches, DetectorBatch
 from darknet_py.data.classified import load_classified
 from darknet_py.data.dataset import load_dataset
 from darknet_py.data.image_store import ImageStore
-from darknet_py.data.labels import CLASS
-from darknet_py.detections import ScoredBoxes
 from darknet_py.infer.classification import Accuracy, hits
 from darknet_py.infer.engine import Engine
 from darknet_py.infer.evaluation import load_validation_set, tally
 from darknet_py.infer.predictor import Predictor
 from darknet_py.metrics.mean_ap import Score, Scorer
 from darknet_py.progress import Counting
+from darknet_py.scored_boxes import ScoredBoxes
 from darknet_py.train.job import Job
 from darknet_py.train.team import Team
 
@@ -55,9 +54,7 @@ class Detection:
         return score.mean_ap, score
 
     def pictured(self, truths: Floats) -> ScoredBoxes:
-        truths = truths[truths[:, 0] > 0]
-        scores = truths[:, CLASS:] == np.arange(len(self.names))
-        return ScoredBoxes(truths[:, :CLASS], scores.astype(np.float32))
+        return ScoredBoxes.from_truths(truths, len(self.names))
 
 
 class Classification:

@@ -5,12 +5,24 @@ from darknet_py.zoo.builder import Builder
 
 def residuals(cfg: Builder, hidden: int, channels: int, count: int) -> int:
     """`count` times a 1x1 convolution to `hidden` and a 3x3 back, added to their input."""
+    first = cfg.last
     for _ in range(count):
         entry = cfg.last
         cfg.conv(hidden)
         cfg.conv(channels, 3)
-        cfg.shortcut(entry)
+        weighted_sum(cfg, *dict.fromkeys([entry, first])) if cfg.weighs_residuals else cfg.shortcut(
+            entry
+        )
     return cfg.last
+
+
+def weighted_sum(cfg: Builder, *others: int) -> int:
+    """MiWRC, the multi-input weighted residual connection of EfficientDet (arXiv 1911.09070)."""
+    return cfg.sum(*others, weights_type="per_feature", weights_normalization="relu")
+
+
+def dropblock(cfg: Builder) -> int:
+    return cfg.add("dropout", {"dropblock": 1, "dropblock_size_rel": 0.3, "probability": 0.1})
 
 
 def residual_stage(cfg: Builder, channels: int, depth: int) -> int:
@@ -64,6 +76,12 @@ def bottlenecks(cfg: Builder, channels: int, count: int) -> int:
         cfg.conv(2 * channels, 3)
         cfg.conv(channels)
     return cfg.last
+
+
+def conv_pairs(cfg: Builder, channels: int, count: int) -> None:
+    for _ in range(count):
+        cfg.conv(channels)
+        cfg.conv(channels, 3)
 
 
 def spatial_pyramid_pooling(cfg: Builder) -> int:

@@ -8,6 +8,8 @@ Keys = Mapping[str, object]
 class Builder:
     def __init__(self, title: str, net: Keys, activation: str) -> None:
         self.activation = activation
+        self.batch_normalize = 1
+        self.weighs_residuals = False
         self._title = title
         self._sections: list[tuple[str, dict[str, object]]] = [("net", dict(net))]
 
@@ -34,7 +36,10 @@ class Builder:
         """Convolution, batch norm and an activation, by default the current one."""
         shape = {"filters": filters, "size": size, "stride": stride, "pad": 1, **keys}
         activation = activation or self.activation
-        return self.add("convolutional", {"batch_normalize": 1, **shape, "activation": activation})
+        return self.add(
+            "convolutional",
+            {"batch_normalize": self.batch_normalize, **shape, "activation": activation},
+        )
 
     def plain_conv(self, filters: int, activation: str = "linear") -> int:
         """A 1x1 convolution with a bias in place of batch norm."""
@@ -47,19 +52,28 @@ class Builder:
     def shortcut(self, layer: int, activation: str = "linear") -> int:
         return self.add("shortcut", {"from": self._relative(layer), "activation": activation})
 
+    def product(self, name: str, layer: int, **keys: object) -> int:
+        """[sam] or [scale_channels]: `layer` times the last one."""
+        return self.add(name, {"from": self._relative(layer), **keys})
+
+    def sum(self, *layers: int, **keys: object) -> int:
+        """The last layer plus all of `layers`."""
+        return self.add("shortcut", {"from": [self._relative(i) for i in layers], **keys})
+
     def maxpool(self, size: int, stride: int) -> int:
         return self.add("maxpool", {"size": size, "stride": stride})
 
-    def upsample(self) -> int:
-        return self.add("upsample", {"stride": 2})
+    def upsample(self, stride: int = 2) -> int:
+        return self.add("upsample", {"stride": stride})
 
     def yolo(self, mask: Sequence[int], anchors: Sequence[int], classes: int, keys: Keys) -> int:
-        """An output convolution and its head."""
+        """An output convolution and its head, which is Gaussian if it has `uc_normalizer`."""
         # With new_coords Darknet's head leaves the logistic to the layer before it.
         activation = "logistic" if keys.get("new_coords") else "linear"
-        self.plain_conv((classes + 5) * len(mask), activation)
+        name, extras = ("Gaussian_yolo", 9) if "uc_normalizer" in keys else ("yolo", 5)
+        self.plain_conv((classes + extras) * len(mask), activation)
         own = {"mask": mask, "anchors": anchors, "classes": classes, "num": len(anchors) // 2}
-        return self.add("yolo", {**own, **keys})
+        return self.add(name, {**own, **keys})
 
     def text(self) -> str:
         blocks = [f"# {self._title}"]

@@ -6,6 +6,7 @@ from darknet_py.zoo import blocks, imagenet, necks, yolov3
 from darknet_py.zoo.builder import Builder
 
 _CARDINALITY = 32
+DETECTOR_NET = {**yolov3.NET, "width": 512, "height": 512, "max_batches": 500500}
 
 
 def csresnext50_backbone(cfg: Builder) -> list[int]:
@@ -31,8 +32,7 @@ def csresnext50() -> Builder:
 
 
 def csresnext50_panet_spp() -> Builder:
-    net = {**yolov3.NET, "width": 512, "height": 512, "max_batches": 500500}
-    cfg = Builder("CSPResNeXt50, SPP and PAN, with YOLOv3's heads.", net, "leaky")
+    cfg = Builder("CSPResNeXt50, SPP and PAN, with YOLOv3's heads.", DETECTOR_NET, "leaky")
     stages = csresnext50_backbone(cfg)
     blocks.spp_bottlenecks(cfg, 512, 1)
     fuse = partial(blocks.bottlenecks, count=2)

@@ -1,8 +1,9 @@
 """Every cfg in cfg/, by the stem of its file name."""
 
 from collections.abc import Callable
+from functools import partial
 
-from darknet_py.zoo import csresnext, scaled_yolov4, yolov3, yolov4
+from darknet_py.zoo import csresnext, paper, scaled_yolov4, yolov3, yolov4, yolov5
 from darknet_py.zoo.builder import Builder
 
 MODELS: dict[str, Callable[[], Builder]] = {
@@ -18,6 +19,12 @@ MODELS: dict[str, Callable[[], Builder]] = {
     "yolov4-csp": scaled_yolov4.yolov4_csp,
     "yolov4x-mish": scaled_yolov4.yolov4x_mish,
     "csresnext50-panet-spp": csresnext.csresnext50_panet_spp,
+    "yolov4-paper": paper.yolov4_paper,
+    **{
+        f"csresnext50-panet-spp-{name}": partial(paper.csresnext50_with, neck)
+        for name, neck in (paper.ABLATED_NECKS | paper.SURVEYED_NECKS).items()
+    },
+    **{f"yolov5{size}": partial(yolov5.yolov5, size) for size in yolov5.SIZES},
     # Classifiers
     "csdarknet53-omega": yolov4.csdarknet53_omega,
     "csresnext50": csresnext.csresnext50,

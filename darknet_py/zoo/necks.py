@@ -69,15 +69,48 @@ def path_aggregation(
 
     Returns the layer from which each head branches off.
     """
-    levels = [*laterals, cfg.last]
-    for level in reversed(range(len(laterals))):
-        levels[level] = _top_down(cfg, laterals[level], channels << level, fuse)
+    levels = _all_top_down(cfg, laterals, channels, fuse)
     for level, head in enumerate(heads):
         width = channels << level
         if level:
             levels[level] = _bottom_up(cfg, levels[level - 1], levels[level], width, fuse)
         cfg.conv(2 * width, 3)
         cfg.yolo(mask(level), anchors, classes, head)
+    return levels
+
+
+def path_aggregation_levels(
+    cfg: Builder, laterals: Sequence[int], channels: int, fuse: Fuse
+) -> list[int]:
+    """PAN without its heads, for a block that needs every level first."""
+    levels = _all_top_down(cfg, laterals, channels, fuse)
+    for level in range(1, len(levels)):
+        levels[level] = _bottom_up(cfg, levels[level - 1], levels[level], channels << level, fuse)
+    return levels
+
+
+def refined_heads(
+    cfg: Builder,
+    levels: Sequence[int],
+    channels: int,
+    refiners: Sequence[Fuse],
+    anchors: Sequence[int],
+    classes: int,
+    heads: Sequence[Keys],
+) -> None:
+    """A head on each level, after the `refiners`."""
+    for level, (layer, head) in enumerate(zip(levels, heads, strict=True)):
+        cfg.route(layer)
+        for refine in refiners:
+            refine(cfg, channels << level)
+        cfg.conv(2 * channels << level, 3)
+        cfg.yolo(mask(level), anchors, classes, head)
+
+
+def _all_top_down(cfg: Builder, laterals: Sequence[int], channels: int, fuse: Fuse) -> list[int]:
+    levels = [*laterals, cfg.last]
+    for level in reversed(range(len(laterals))):
+        levels[level] = _top_down(cfg, laterals[level], channels << level, fuse)
     return levels
 
 

@@ -67,7 +67,7 @@ def _csp_spp(cfg: Builder, channels: int, depth: int) -> int:
     cfg.conv(channels, 3)
     cfg.conv(channels)
     blocks.spatial_pyramid_pooling(cfg)
-    _conv_pairs(cfg, channels, depth - 1)
+    blocks.conv_pairs(cfg, channels, depth - 1)
     return blocks.csp_merge(cfg, bypass, channels)
 
 
@@ -75,11 +75,5 @@ def _csp_fuse(cfg: Builder, channels: int, depth: int) -> int:
     cfg.conv(channels)
     bypass = blocks.csp_split(cfg, channels, channels)
     cfg.conv(channels, 3)
-    _conv_pairs(cfg, channels, depth - 1)
+    blocks.conv_pairs(cfg, channels, depth - 1)
     return blocks.csp_merge(cfg, bypass, channels)
-
-
-def _conv_pairs(cfg: Builder, channels: int, count: int) -> None:
-    for _ in range(count):
-        cfg.conv(channels)
-        cfg.conv(channels, 3)

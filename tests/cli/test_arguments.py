@@ -21,7 +21,7 @@ def test_flags_stand_anywhere_with_one_dash_or_two():
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_example_in_the_help_parses(name):
     arguments = parse(f"{name} {COMMANDS[name].example.partition('<')[0]}")
-    assert (arguments.cfg or arguments.data).suffix in (".cfg", ".data")
+    assert getattr(arguments, COMMANDS[name].arguments.split()[0].strip("."))
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,15 @@ def test_a_flag_that_is_not_served_says_so(flag, message):
 
 
 @pytest.mark.parametrize(
-    "line", ["--help", "detector train -help", "partial net.cfg start.weights x 3"]
+    "line",
+    [
+        "--help",
+        "detector train -help",
+        "--version",
+        "partial net.cfg start.weights x 3",
+        "check net.data net.cfg",
+        "detect net.cfg start.weights image.png -nogpu",
+    ],
 )
 def test_commands_that_need_no_torch_do_not_import_it(project, line):
     command = [sys.executable, "-X", "importtime", "-m", "darknet_py", *line.split()]

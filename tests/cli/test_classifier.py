@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from darknet_py import Network
-from darknet_py.media.images import write_jpeg
+from darknet_py.media.images import write_image
 from tests.support import edit
 
 COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}
@@ -25,7 +25,7 @@ def colours(project):
         Path("photos", name).mkdir(parents=True)
         for number in range(4):
             noisy = (rng.integers(-30, 30, (40, 50, 3)) + colour).astype(np.uint8)
-            write_jpeg(Path(f"photos/{name}/{number}.jpg"), noisy)
+            write_image(Path(f"photos/{name}/{number}.jpg"), noisy)
     Path("labels.txt").write_text("\n".join(COLOURS))
     Path("colours.data").write_text("train=photos\nlabels=labels.txt\ntop=2")
     backbone = "".join(re.split(r"(?=\[)", Path("net.cfg").read_text())[2:4])

@@ -168,7 +168,7 @@ def test_an_unreadable_image_is_listed_and_redrawn(darknet, project):
 def test_without_coco_it_says_how_to_get_it(darknet):
     result = darknet("detector train cfg/coco.data cfg/yolov4.cfg")
     assert result.status == 1
-    assert re.search(r"(?s)coco.data:3: .*cocodataset.org.*darknet_py.projects.coco", result.err)
+    assert re.search(r"(?s)coco.data:3: .*cocodataset.org.*download coco", result.err)
 
 
 def start_training(flags, **streams):

@@ -4,9 +4,9 @@ import torch
 
 from darknet_py import Network
 from darknet_py.decoding import decode_rows
-from darknet_py.detections import ScoredBoxes
 from darknet_py.media.resize import undo_letterbox
 from darknet_py.nms import suppress
+from darknet_py.scored_boxes import ScoredBoxes
 from tests.support import recordings
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from darknet_py.detections import ScoredBoxes
 from darknet_py.metrics.mean_ap import Criteria, Scorer, average_precision
+from darknet_py.scored_boxes import ScoredBoxes
 
 A, NEAR_A, B = [0.2, 0.2, 0.2, 0.2], [0.22, 0.2, 0.2, 0.2], [0.7, 0.7, 0.2, 0.2]
 

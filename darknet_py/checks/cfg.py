@@ -1,0 +1,76 @@
+"""Lines of a cfg that are allowed, but can hardly be what their author meant."""
+
+from itertools import pairwise
+from statistics import mean
+
+from darknet_py.cfg.layers import Head, Yolo
+from darknet_py.cfg.plan import Plan
+from darknet_py.errors import DarknetError, warn
+
+
+def warn_of_doubtful_lines(plan: Plan) -> None:
+    net = plan.net
+    if net.policy == "steps" and net.max_batches:
+        if late := [step for step in net.steps if step >= net.max_batches]:
+            usual = f"{net.max_batches * 8 // 10},{net.max_batches * 9 // 10}"
+            cause = f"step {late[0]} never comes, as max_batches={net.max_batches}"
+            warn(f"{cause}; use steps={usual}", net.place_of("steps"))
+        if list(net.steps) != sorted(net.steps):
+            warn("a step is reached only after those before it; sort them", net.place_of("steps"))
+    if net.burn_in >= net.max_batches > 0:
+        cause = f"burn_in={net.burn_in} lasts the whole run; set it well under max_batches"
+        warn(cause, net.place_of("burn_in"))
+    if net.images_per_iteration != net.batch:
+        cause = f"an iteration has {net.images_per_iteration} images, not batch={net.batch}"
+        warn(f"{cause}; choose subdivisions that divide it", net.place_of("subdivisions"))
+    for head in plan.heads:
+        _doubt_head(plan, head)
+    _doubt_masks(plan)
+
+
+def extensions(plan: Plan) -> list[DarknetError]:
+    """The first line of each kind that Darknet does not understand."""
+    found = {
+        f"{name}={entry.value}": entry.place
+        for options in reversed((plan.net, *plan.layers))
+        for name, entry in options.extensions().items()
+    }
+    return [
+        DarknetError(f"{line} is ours; Darknet would not do it", x) for line, x in found.items()
+    ]
+
+
+def _doubt_head(plan: Plan, head: Head) -> None:
+    net, first = plan.net, plan.heads[0]
+    if (
+        net.width * head.previous.height != net.height * head.previous.width
+        or net.width % head.previous.width
+    ):
+        cause = f"{net.width}x{net.height} is no multiple of the stride of layer {head.index}"
+        warn(f"{cause}, which shifts its boxes; use multiples of 32", net.place_of("width"))
+    if (
+        head.anchor_sizes != first.anchor_sizes
+        and head.num == first.num
+        and "mask" in head.section.entries
+    ):
+        cause = f"these differ from the anchors at {first.place_of('anchors')}"
+        warn(f"{cause}; put the same in every head", head.place_of("anchors"))
+    if len(head.anchors) > 2 * head.num:
+        cause = f"num={head.num} leaves the last anchors unread; set num={len(head.anchors) // 2}"
+        warn(cause, head.place_of("num"))
+    feeder = plan.layers[head.index - 1]
+    wanted = "logistic" if isinstance(head, Yolo) and head.new_coords else "linear"
+    if getattr(feeder, "activation", wanted) != wanted:
+        cause = f"the head after this layer needs activation={wanted}"
+        warn(cause, feeder.place_of("activation"))
+
+
+def _doubt_masks(plan: Plan) -> None:
+    def mean_area(head: Head) -> float:
+        sizes = dict(enumerate(head.anchor_sizes))
+        return mean(w * h for w, h in (sizes.get(anchor, (0, 0)) for anchor in head.own_anchors))
+
+    for coarse, fine in pairwise(sorted(plan.heads, key=lambda head: head.previous.width)):
+        if coarse.previous.width < fine.previous.width and 0 < mean_area(coarse) < mean_area(fine):
+            cause = f"this finer head has larger anchors than that at {coarse.place_of('mask')}"
+            warn(f"{cause}; swap their masks", fine.place_of("mask"))

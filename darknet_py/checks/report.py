@@ -1,0 +1,54 @@
+"""What `check` finds."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from darknet_py.errors import DarknetError, DarknetWarning, Place, collecting, recoverable
+
+Severity = Literal["error", "warning", "note"]
+
+
+class Finding(NamedTuple):
+    severity: Severity
+    topic: str
+    file: str | None
+    line: int | None
+    message: str  # the cause and the remedy
+
+
+class Split(NamedTuple):
+    images: int
+    per_class: list[int]  # boxes, or a classifier's images
+
+
+@dataclass
+class Report:
+    findings: list[Finding] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
+    splits: dict[str, Split] = field(default_factory=dict)
+    pictures: list[str] = field(default_factory=list)
+
+    def count(self, severity: Severity) -> int:
+        return sum(finding.severity == severity for finding in self.findings)
+
+    def add(self, severity: Severity, topic: str, *problems: DarknetError) -> None:
+        for problem in problems:
+            where = problem.where
+            file, line = where if isinstance(where, Place) else (where, None)
+            self.findings.append(
+                Finding(severity, topic, str(file) if file else None, line, problem.cause)
+            )
+
+    @contextmanager
+    def step(self, topic: str) -> Iterator[None]:
+        """Every error and warning inside becomes a finding. An error ends only this step."""
+        with collecting() as errors, warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", DarknetWarning)
+            with recoverable():
+                yield
+        self.add("error", topic, *errors)
+        ours = (one.message for one in caught if isinstance(one.message, DarknetWarning))
+        self.add("warning", topic, *(warning.args[0] for warning in ours))

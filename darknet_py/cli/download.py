@@ -1,0 +1,30 @@
+"""`download`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from darknet_py.cli.terminal import say
+from darknet_py.errors import DarknetError, excerpt
+from darknet_py.official import OFFICIAL_FILES
+from darknet_py.progress import counting
+from darknet_py.projects.coco import get_coco
+from darknet_py.projects.downloads import download_official
+
+
+def run(arguments: Namespace) -> int:
+    known = {name.removesuffix(".weights"): name for name in (*OFFICIAL_FILES, "coco")}
+    wanted = [name.removesuffix(".weights") for name in arguments.files]
+    if unknown := [name for name in wanted if name not in known]:
+        raise DarknetError(f"there is no download {excerpt(unknown[0])}; use {', '.join(known)}")
+    folder = Path(arguments.out) if arguments.out else None
+    for name in wanted:
+        if name == "coco":
+            get_coco(place := folder or Path("data/coco"), arguments.mirror, counting)
+            say(
+                f"COCO is in {place}, and its .zip files can go. For data/coco, the next command is:"
+            )
+            say("  darknet-py detector train cfg/coco.data cfg/yolov4.cfg")
+        else:
+            path = download_official(known[name], folder, arguments.mirror, counting)
+            say(f"{path} is ready" + ("" if folder else f"; commands find it as {path.name}"))
+    return 0

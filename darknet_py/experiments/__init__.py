@@ -1,0 +1,1 @@
+"""Many short trainings, to learn which settings suit a dataset."""

@@ -1,0 +1,68 @@
+"""One training of an experiment, and its scores."""
+
+import hashlib
+from collections import deque
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from darknet_py.data.classified import load_classified
+from darknet_py.errors import Diverged
+from darknet_py.files import explained
+from darknet_py.infer.classification import running_accuracy
+from darknet_py.infer.evaluation import evaluate, load_validation_set
+from darknet_py.infer.predictor import Predictor
+from darknet_py.infer.runtime import Runtime
+from darknet_py.metrics.coco import CocoScorer
+from darknet_py.metrics.mean_ap import Criteria
+from darknet_py.official import or_downloaded
+from darknet_py.train.events import Listener
+from darknet_py.train.job import Job
+from darknet_py.train.launch import train
+
+Scores = dict[str, float]  # empty if the training diverged
+Guard = Callable[[], AbstractContextManager[Any]]
+# Given a trial's title, the listener and the guard for its training.
+Watch = Callable[[str], AbstractContextManager[tuple[Listener, Guard]]]
+
+
+def unwatched(title: str) -> AbstractContextManager[tuple[Listener, Guard]]:
+    return nullcontext((Listener(), nullcontext))
+
+
+def run_trial(job: Job, folder: Path, title: str, watch: Watch) -> Scores:
+    """It goes on from any checkpoint in `folder`. Being stopped raises KeyboardInterrupt."""
+    last = folder / f"{job.plan.name}_last.weights"
+    job = replace(
+        job, folder=folder, clear=not last.exists(), weights=last if last.exists() else job.weights
+    )
+    try:
+        with watch(title) as (listener, guard):
+            outcome = train(job, listener, guard)
+    except Diverged:
+        return {}
+    if not outcome.finished:
+        raise KeyboardInterrupt
+
+    plan, data = outcome.plan, job.data
+    engine = Runtime(job.device).load(plan, outcome.weights)
+    if not plan.heads:
+        dataset, top = load_classified(data.valid, data.class_labels(plan)), min(5, plan.classes)
+        [accuracy] = deque(running_accuracy(engine, dataset, top), 1)
+        return {"top-1": accuracy.first, f"top-{top}": accuracy.among_top}
+    coco = CocoScorer(plan.classes)
+    evaluate(Predictor(engine), load_validation_set(data, plan.classes), Criteria(), coco)
+    return dict(zip(("AP", "AP50", "AP75"), coco.score().figures, strict=False))
+
+
+def fingerprint(job: Job, *more: object) -> str:
+    """Results count only for the same cfg, lists, start and precision."""
+    digest = hashlib.sha256(repr((job.plan.text(), job.precision, more)).encode())
+    start = [or_downloaded(job.weights)] if job.weights else []
+    for path in (job.data.existing("train"), job.data.valid, *start):
+        with explained("read it", path):
+            listing = sorted(x.name for x in path.iterdir()) if path.is_dir() else None
+            digest.update(path.read_bytes() if listing is None else repr(listing).encode())
+    return digest.hexdigest()[:8]

@@ -1,0 +1,29 @@
+"""The edits to a cfg that Darknet's guide to training on one's own objects asks for."""
+
+from collections.abc import Sequence
+
+from darknet_py.cfg.plan import Plan
+
+_SIDE, _BATCH, _MINI_BATCH = 416, 64, 4
+_ITERATIONS_PER_CLASS, _LEAST_ITERATIONS = 2000, 6000
+
+
+def for_dataset(plan: Plan, classes: int, images: int, chosen: Sequence[str]) -> Plan:
+    """The `chosen` overrides win, and what depends on them follows."""
+    keys = [f"net.width={_SIDE}", f"net.height={_SIDE}", f"net.batch={_BATCH}"]
+    keys.append(
+        f"net.max_batches={max(_ITERATIONS_PER_CLASS * classes, images, _LEAST_ITERATIONS)}"
+    )
+    for head in plan.heads:
+        filters = (classes + head.box_channels + 1) * len(head.own_anchors)
+        keys += [f"{head.index}.classes={classes}", f"{head.index - 1}.filters={filters}"]
+    net = plan.with_keys([*keys, *chosen]).net
+
+    subdivisions = 1 if net.batch % _MINI_BATCH else net.batch // _MINI_BATCH
+    keys += [
+        f"net.subdivisions={subdivisions}",
+        f"net.burn_in={min(net.burn_in, 1000, net.max_batches // 4)}",
+    ]
+    if net.policy == "steps":
+        keys.append(f"net.steps={net.max_batches * 8 // 10},{net.max_batches * 9 // 10}")
+    return plan.with_keys([*keys, *chosen])

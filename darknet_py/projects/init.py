@@ -1,0 +1,157 @@
+"""`init`: from a labelled dataset to a Darknet project in the same folder."""
+
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from darknet_py.boxes import Floats
+from darknet_py.cfg.plan import Plan, load_plan
+from darknet_py.data.anchors import better_anchors, box_sizes
+from darknet_py.data.dataset import Dataset
+from darknet_py.data.labels import read_labels
+from darknet_py.data.lists import find_label, label_to_write
+from darknet_py.errors import DarknetError, excerpt, warn
+from darknet_py.files import bundled_cfg, explained, make_folder
+from darknet_py.media.images import upright_size
+from darknet_py.projects import coco_json, voc_xml, yolo_text
+from darknet_py.projects.annotated import Annotated, Annotation, Box, Item, Tree
+from darknet_py.projects.guide import for_dataset
+from darknet_py.projects.layout import holds_other_lines, label_lines, require_free, write_lines
+
+_VALID_SHARE = 0.2
+_CUSTOM_CFGS = {"yolov4": "yolov4-custom", "yolov4-tiny": "yolov4-tiny-custom"}
+
+
+class Wishes(NamedTuple):
+    model: str = "yolov4-tiny"
+    names: list[str] | None = None
+    fits_anchors: bool = False
+    seed: int = 0
+    overrides: Sequence[str] = ()
+
+
+class NewProject(NamedTuple):
+    format: str
+    data: Path
+    cfg: Path
+
+
+def init_project(source: Path, wishes: Wishes) -> NewProject:
+    """`source` is the dataset's folder, or its .yaml or .json file. Nothing is overwritten."""
+    template = load_plan(bundled_cfg(_CUSTOM_CFGS.get(wishes.model, wishes.model)))
+    template.require_detector()
+    with explained("read it", source):
+        source.stat()
+        root, dataset = _read(source, wishes.names)
+    if not (dataset.items and dataset.names):
+        raise DarknetError(f"its {dataset.format} has no image with a box", source)
+    names = wishes.names or dataset.names
+    train, valid = _split(dataset.items, wishes.seed, source)
+    boxes = {x.image: _boxes(x.image, x.annotation, names) for x in dataset.items if x.annotation}
+    plan = for_dataset(template, len(names), len(train), wishes.overrides)
+    if wishes.fits_anchors:
+        plan = _with_fitted_anchors(plan, train, boxes)
+
+    # Named after the folder, since a path is tried from the working directory first.
+    stem = re.sub(r"[^\w-]+", "_", root.resolve().name) or "project"
+    files = {
+        label_to_write(x): label_lines(own) for x, own in boxes.items() if not _has_labels(x, own)
+    }
+    keys = {"train": f"{stem}_train.txt", "valid": f"{stem}_valid.txt", "names": f"{stem}.names"}
+    for key, images in (("train", train), ("valid", valid)):
+        files[root / keys[key]] = [Path(os.path.relpath(x, root)).as_posix() for x in images]
+    files[root / keys["names"]] = names
+    cfg, data = root / f"{wishes.model}-{stem}.cfg", root / f"{stem}.data"
+    files[cfg] = plan.text().splitlines()
+    settings = {"classes": len(names), **keys, "backup": "backup", "results": "results"}
+    lines = [f"{key} = {value}" for key, value in settings.items()]
+    data = cfg.with_suffix(".data") if holds_other_lines(data, lines) else data
+    files[data] = lines
+
+    for path, content in files.items():
+        require_free(path, content)
+    for path, content in files.items():
+        write_lines(path, content)
+    for folder in ("backup", "results"):
+        make_folder(root / folder)
+    return NewProject(dataset.format, data, cfg)
+
+
+def _read(source: Path, names: list[str] | None) -> tuple[Path, Annotated]:
+    if source.suffix.lower() in (".yaml", ".yml") and source.is_file():
+        return source.parent, yolo_text.from_ultralytics(source)
+    if source.is_file():
+        root = source.parent.parent if source.parent.name == "annotations" else source.parent
+        return root, coco_json.from_coco(Tree(root), [source])
+    tree = Tree(source)
+    if not tree.images and not yolo_text.yaml_files(tree):
+        raise DarknetError("there is no image in it", source)
+    if files := yolo_text.yaml_files(tree):
+        return source, yolo_text.from_ultralytics(files[0])
+    is_darknet = yolo_text.names_file(tree) and any(map(find_label, tree.images))
+    if not is_darknet and (files := coco_json.coco_files(tree)):
+        return source, coco_json.from_coco(tree, files)
+    if not is_darknet and (files := voc_xml.voc_files(tree)):
+        return source, voc_xml.from_voc(tree, files)
+    return source, yolo_text.from_darknet(tree, names)
+
+
+def _split(items: list[Item], seed: int, source: Path) -> tuple[list[Path], list[Path]]:
+    """A test split stays out, unless there is no other to validate on."""
+
+    def images(*splits: str | None) -> list[Path]:
+        return sorted({item.image for item in items if item.split in splits})
+
+    train = images("train", None)
+    valid = sorted(set(images("valid") or images("test")) - set(train))
+    if train and valid:
+        return train, valid
+    everything = train or valid
+    if len(everything) < 2:
+        raise DarknetError("it takes at least two images: one to learn and one to score", source)
+    order = np.random.default_rng(seed).permutation(len(everything))
+    held = max(1, round(_VALID_SHARE * len(everything)))
+    return [everything[i] for i in sorted(order[held:])], [
+        everything[i] for i in sorted(order[:held])
+    ]
+
+
+def _boxes(image: Path, annotation: Annotation, names: list[str]) -> list[Box]:
+    if unknown := [box[0] for box in annotation.boxes if box[0] not in names]:
+        raise DarknetError(f"its class {excerpt(unknown[0])} is not among the -names", image)
+    if min(annotation.size) <= 0:
+        annotation = annotation._replace(size=upright_size(image))
+    elif annotation.size[0] != annotation.size[1]:
+        with suppress(DarknetError):  # check reports it
+            if upright_size(image) == annotation.size[::-1]:
+                warn("it was labelled without its EXIF rotation, so its boxes will not fit", image)
+    return annotation.numbered({name: number for number, name in enumerate(names)})
+
+
+def _has_labels(image: Path, boxes: list[Box]) -> bool:
+    """Whether its label file says the same already, in whatever notation."""
+    path = find_label(image)
+    truths, wanted = read_labels(path, 2**24).truths if path else None, _as_truths(boxes)
+    return (
+        truths is not None
+        and truths.shape == wanted.shape
+        and np.allclose(truths, wanted, atol=1e-4)
+    )
+
+
+def _as_truths(boxes: list[Box]) -> Floats:
+    return np.array([(*box, class_id) for class_id, box in boxes], np.float32).reshape(-1, 5)
+
+
+def _with_fitted_anchors(plan: Plan, images: list[Path], boxes: dict[Path, list[Box]]) -> Plan:
+    def truths(image: Path) -> Floats:
+        path = None if image in boxes else find_label(image)
+        return read_labels(path, plan.classes).truths if path else _as_truths(boxes.get(image, []))
+
+    dataset = Dataset(plan.path, images, list(map(truths, images)))
+    return plan.with_keys(better_anchors(box_sizes(dataset, plan), plan))
