@@ -74,6 +74,8 @@ def compare(name, cfg, weights, photographs, options):
         title: on_array(Detector(cfg, weights, device="cpu", **settings))
         for title, settings in OURS.items()
     }
+    # Turns of a similar duration: the first images after a pause find the CPU asleep.
+    length = int(np.clip(6e10 / sum(layer.flops for layer in plan.layers), 1, 40))
     with ExitStack() as stack:
         if options.opencv:
             script = Path(__file__).with_name("opencv_peer.py")
@@ -90,7 +92,7 @@ def compare(name, cfg, weights, photographs, options):
                 "-dont_show",
             ]
             contenders["Darknet"] = peer(stack, command, r"Predicted in (\S+)", 0.001)
-        times = take_turns(contenders, photographs, 1 if len(plan.layers) > 150 else 8)
+        times = take_turns(contenders, photographs, length)
 
     milliseconds = {title: 1000 * np.median(turns) for title, turns in times.items()}
     rows = [Row(f"{name}, ms", ", ".join(f"{t} {ms:.3g}" for t, ms in milliseconds.items()))]

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from darknet_py.boxes import Floats
-from darknet_py.cfg.layers.heads import GaussianYolo, Head, Region, Yolo
+from darknet_py.cfg.layers.heads import FIRST_CLASS, GaussianYolo, Head, Region, Yolo
 from darknet_py.cfg.plan import Plan
 
 
@@ -70,7 +70,7 @@ class _InNumPy:
 @np.errstate(over="ignore", invalid="ignore")
 def decode_rows(plan: Plan, raws: list[Floats], thresh: float | None = None) -> Floats:
     """One image's (H, W, channels) heads as rows: all, or those with objectness over `thresh`."""
-    rows, functions = [], _InNumPy()
+    rows, functions = [np.zeros((0, FIRST_CLASS + plan.classes), np.float32)], _InNumPy()
     for head, raw in zip(plan.heads, raws, strict=True):
         slots = raw.reshape(-1, head.channels_per_anchor)
         numbers = np.arange(len(slots))
@@ -80,5 +80,6 @@ def decode_rows(plan: Plan, raws: list[Floats], thresh: float | None = None) -> 
             numbers = numbers[
                 (objectness if is_activated else functions.sigmoid(objectness)) > thresh
             ]
-        rows.append(decode(plan, head, slots[numbers], numbers, functions))
+        if len(numbers):
+            rows.append(decode(plan, head, slots[numbers], numbers, functions))
     return np.concatenate(rows)

@@ -56,6 +56,8 @@ def survivors(
 
     def settle(better: Ints, worse: Ints, ious: Floats, undecided: int) -> None:
         """Boxes before number `undecided` have all of their pairs here."""
+        if not len(better):
+            return
         if exponent is not None:
             close = ious - centre_distance(boxes[better], boxes[worse]) ** exponent > threshold
             better, worse = better[close], worse[close]

@@ -20,9 +20,7 @@ def run(arguments: Namespace) -> int:
     for name in wanted:
         if name == "coco":
             get_coco(place := folder or Path("data/coco"), arguments.mirror, counting)
-            say(
-                f"COCO is in {place}, and its .zip files can go. For data/coco, the next command is:"
-            )
+            say(f"COCO is in {place}, and its .zip files can go. From data/coco, train with:")
             say("  darknet-py detector train cfg/coco.data cfg/yolov4.cfg")
         else:
             path = download_official(known[name], folder, arguments.mirror, counting)
