@@ -28,6 +28,8 @@ def pytest_runtest_setup(item):
 def in_scratch_folder(tmp_path, monkeypatch):
     """Commands write to the working directory."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("DARKNET_PY_WEIGHTS", str(tmp_path / "downloads"))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))  # for processes, where the package is not installed
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,12 @@
 """What several test modules share."""
 
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager, suppress
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +18,19 @@ from darknet_py.cfg.plan import parse_plan
 
 ROOT = Path(__file__).parent.parent
 PARITY = ROOT / "tests/parity"
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and resource limits")
+
+# Every random choice and every kind of memory that a run can have.
+EVERYTHING = " ".join(
+    f"-set {key}"
+    for key in (
+        "net.mosaic=1", "net.flip=1", "net.hue=.1", "yolo.jitter=.3", "yolo.random=1",
+        "net.dynamic_minibatch=1", "net.adversarial_lr=.1", "0.cbn=1", "net.blur=3",
+        "net.gaussian_noise=9", "net.box_cutmix=.3", "net.box_rotation=9", "net.gridmask=.3",
+        "net.ema_alpha=.9", "net.ema_kind=yolov5", "shortcut.drop_connect=.2",
+    )
+)  # fmt: skip
 
 DEVICES = [
     "cpu",
@@ -24,6 +44,8 @@ UNRECORDED_LAYERS = [
     "[local] filters=3 size=3 pad=1",
     "[implicit] filters=4 mean=1 [scale_channels] from=0",
     "[batchnorm]",
+    "[conv] filters=4 activation=prelu",
+    "[activation] activation=hard_swish",
     "[connected] output=5 batch_normalize=1",
     "[lrn] size=3 alpha=.1",
     "[reorg] stride=2 reverse=1",
@@ -77,3 +99,40 @@ def iterate(learner, iteration, rate, mini_batches):
     loss = learner.accumulate(iteration, mini_batches)
     learner.update(iteration, rate)
     return loss
+
+
+def start(line, *wrapper, **streams):
+    """The command in a process group of its own, with its output in pipes."""
+    command = [sys.executable, *wrapper, "-m", "darknet_py", *line.split()]
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **streams}
+    return subprocess.Popen(command, start_new_session=True, text=True, **streams)
+
+
+def group_ends(process, seconds=20):
+    """Whether every process that it started goes too."""
+    process.wait()
+    for _ in range(10 * seconds):
+        if not processes_in_group(process.pid):
+            return True
+        time.sleep(0.1)
+    return False
+
+
+def processes_in_group(group):
+    """The living ones' ids and command lines. Linux only."""
+    found = {}
+    for folder in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            state, _, own_group = (folder / "stat").read_text().rpartition(")")[2].split()[:3]
+            if int(own_group) == group and state != "Z":
+                found[int(folder.name)] = (folder / "cmdline").read_text()
+    return found
+
+
+@contextmanager
+def serving(folder):
+    handler = partial(SimpleHTTPRequestHandler, directory=Path(folder).resolve())
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from darknet_py.boxes import centre_distance, from_corners, pairwise_iou, to_corners
 from darknet_py.loss.overlap import overlap
-from darknet_py.nms import suppress
+from darknet_py.nms import soften, suppress
 from darknet_py.scored_boxes import ScoredBoxes
 
 
@@ -47,3 +47,26 @@ def test_nms_keeps_exactly_the_boxes_that_no_better_kept_one_overlaps(seed, coun
         measure[rows, columns] -= centre_distance(boxes[rows], kept.boxes[columns]) ** exponent
     beaten = ((measure > 0.45) & (scores < kept.scores.T)).any(axis=1)
     assert np.array_equal(np.isin(scores[:, 0], kept.scores), ~beaten)
+
+
+@given(st.integers(0, 2**31), st.integers(0, 150))
+def test_classes_do_not_suppress_each_other(seed, count):
+    boxes, scores = random_boxes(seed, count), np.random.default_rng(seed).random((count, 3), "f4")
+    together = suppress(ScoredBoxes(boxes, scores), 0.3, 0.6).scores
+    for column, kept in zip(scores.T, together.T, strict=True):
+        alone = suppress(ScoredBoxes(boxes, column[:, None]), 0.3, 0.6).scores
+        assert sorted(alone[:, 0]) == sorted(kept[kept > 0])
+
+
+@given(st.integers(0, 2**31), st.integers(0, 30))
+def test_soft_nms_equals_its_papers_loop(seed, count):
+    boxes, scores = random_boxes(seed, count), np.random.default_rng(seed).random((count, 2), "f4")
+    got = soften(ScoredBoxes(boxes, scores.copy()), 0.5, 0.1).scores
+    for column, kept in zip(scores.T, got.T, strict=True):
+        expected = []
+        while column.max(initial=0) > 0.1:
+            best = column.argmax()
+            expected.append(column[best])
+            column *= np.exp(-(pairwise_iou(boxes[[best]], boxes)[0] ** 2) / 0.5)
+            column[best] = 0
+        assert sorted(kept[kept > 0]) == pytest.approx(sorted(expected))

@@ -35,9 +35,7 @@ def extensions(plan: Plan) -> list[DarknetError]:
         for options in reversed((plan.net, *plan.layers))
         for name, entry in options.extensions().items()
     }
-    return [
-        DarknetError(f"{line} is ours; Darknet would not do it", x) for line, x in found.items()
-    ]
+    return [DarknetError(f"only darknet-py understands {line}", x) for line, x in found.items()]
 
 
 def _doubt_head(plan: Plan, head: Head) -> None:

@@ -34,7 +34,7 @@ def test_coco_is_laid_out_for_coco_data_and_trains_the_full_yolov4(darknet, test
 
     ours = load_dataset(load_data_file("cfg/coco.data").existing("train"), 80)
     expected = load_dataset(source / "valid.txt", 80)
-    assert np.array_equal(ours.offsets, expected.offsets)
+    assert [len(ours.truths(i)) for i in range(74)] == [len(expected.truths(i)) for i in range(74)]
     assert np.allclose(ours.all_truths, expected.all_truths, atol=2e-6)
 
     small = ["batch=2", "subdivisions=1", "width=96", "height=96", "max_batches=2"]

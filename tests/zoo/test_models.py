@@ -3,16 +3,23 @@ from math import prod
 
 import numpy as np
 import pytest
+import torch
 
+from darknet_py import Network
 from darknet_py.cfg.data_file import load_data_file, read_names
 from darknet_py.cfg.plan import load_plan
 from darknet_py.cfg.sections import parse_sections
+from darknet_py.checks.cfg import extensions
 from darknet_py.files import read_lines
+from darknet_py.nn.compute import Compute
+from darknet_py.train.learner import Learner
 from darknet_py.weights import read_weights, write_weights
 from darknet_py.zoo.models import MODELS
 from tests.support import ROOT
 
-WITHOUT_OFFICIAL_CFG = {"csresnext50"}
+NECKS = {name for name in MODELS if name.startswith("csresnext50-panet-spp-")}
+EXTENDED = {"yolov4-paper", *(f"yolov5{size}" for size in "nsmlx")}
+WITHOUT_OFFICIAL_CFG = {"csresnext50", *NECKS, *EXTENDED}
 # These official cfgs are in their testing form; the values are those they suggest for training.
 TRAINING_BATCHES = {
     "yolov3": ["net.batch=64", "net.subdivisions=16"],
@@ -50,7 +57,36 @@ def test_our_plan_equals_the_official_one(name, testdata):
 
 def test_our_cfgs_use_only_keys_that_official_ones_use(testdata):
     official = [testdata / f"darknet-cfg/{name}.cfg" for name in set(MODELS) - WITHOUT_OFFICIAL_CFG]
-    assert keys_in(ROOT.glob("cfg/*.cfg")) <= keys_in(official)
+    ours = [ROOT / "cfg" / path.name for path in official]
+    assert keys_in([*ours, ROOT / "cfg/csresnext50.cfg"]) <= keys_in(official)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_only_the_papers_cfg_and_yolov5_need_our_extensions(name):
+    assert bool(extensions(load_plan(f"cfg/{name}.cfg"))) == (name in EXTENDED)
+
+
+@pytest.mark.parametrize(("size", "millions"), [("s", 7.3), ("m", 21.4), ("l", 47.0), ("x", 87.7)])
+def test_yolov5_has_the_published_number_of_parameters(size, millions):
+    """They were counted with batch norm folded."""
+    arrays = [layer.arrays for layer in load_plan(f"cfg/yolov5{size}.cfg").layers if layer.arrays]
+    count = sum(prod(own["kernel"]) + prod(own["bias"]) for own in arrays)
+    assert round(count / 1e6, 1) == millions
+
+
+@pytest.mark.parametrize("name", [*sorted(NECKS), "yolov4-paper", "yolov5n"])
+def test_a_training_step_reaches_every_kernel(name):
+    torch.manual_seed(0)
+    keys = "width=64", "height=64", "batch=2", "subdivisions=1", "decay=0"
+    network = Network(load_plan(f"cfg/{name}.cfg", [f"net.{key}" for key in keys]))
+    images, truths = (
+        torch.randint(256, (2, 64, 64, 3)).byte(),
+        torch.tensor([[[0.4] * 4 + [1]]] * 2),
+    )
+    assert (
+        Learner(network, Compute(torch.device("cpu"))).accumulate(1, [(images, truths)]).isfinite()
+    )
+    assert all(x.grad.any() for x in network.parameters() if x.ndim == 4)
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -1,0 +1,97 @@
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from darknet_py.media.images import read_image
+from tests.support import edit
+
+CHECK = "check net.data net.cfg"
+
+
+def findings(result, severity):
+    found = json.loads(result.out)["findings"]
+    return [f"{x['file']}:{x['line']}: {x['message']}" for x in found if x["severity"] == severity]
+
+
+def assert_all_found(lines, patterns):
+    assert [p for p in patterns if not any(re.search(p, line) for line in lines)] == [], lines
+
+
+def test_a_sound_project_passes_with_its_counts_and_pictures(darknet, project):
+    result = darknet(f"{CHECK} start.weights -json")
+    report = json.loads(result.out)
+    assert (result.status, report["errors"], report["splits"]["train"]["images"]) == (0, 0, 1)
+    assert sum(report["splits"]["train"]["per_class"]) == len(
+        Path("image.txt").read_text().splitlines()
+    )
+    assert [read_image(path).std() > 0 for path in report["pictures"]] == [True, True]
+    assert "Errors: 0." in darknet(CHECK).out
+
+
+def test_every_error_is_reported_at_once_with_its_line(darknet, project):
+    edit("net.cfg", "filters=24", "filters=255")
+    edit("net.cfg", "momentum=", "momentum=high#")
+    edit("net.cfg", "mask=3,4,5", "mask=3,4,6")
+    edit("net.cfg", "batch=4", "batch=1")
+    Path("net.names").write_text("a\nb")
+    Path("start.weights").write_text("<html>")
+    Path("broken.jpg").write_text("no picture")
+    Path("image.txt").write_text("0 .5 .5 .2 .2\n7 .5 .5 .2 .2\n0 48 32 9 9")
+    Path("photos").mkdir()
+    shutil.copy("image.png", "photos/far.png")
+    Path("train.txt").write_text("image.png\nbroken.jpg\n/content/drive/far.png\n")
+    result = darknet(f"{CHECK} start.weights -json")
+    assert result.status == 1
+    errors = findings(result, "error")
+    assert sum("set filters=24" in line for line in errors) == 2
+    assert_all_found(
+        errors,
+        [
+            r"net.cfg:\d+: momentum must be a number",
+            r"net.cfg:\d+: mask names anchor 6",
+            r"net.cfg:\d+: batch=1",
+            "net.names:.*holds 2 names",
+            "start.weights:.*a web page",
+            "broken.jpg:.*cannot decode",
+            "image.txt:2: class 7",
+            "image.txt:3: the box is in pixels",
+            "far.png is not found; a file of that name lies in .*photos",
+        ],
+    )
+
+
+def test_doubtful_things_are_warnings(darknet, project):
+    edit("net.cfg", "[net]", "[net]\nmosiac=1\ncutout=.5")
+    for name in ("twin", "bare"):
+        shutil.copy("image.png", f"{name}.png")
+    for name in ("image", "twin"):
+        Path(f"{name}.txt").write_text("0 .5 .5 .005 .9\n0 .5 .5 .9 .01\n0 .5 .5 0 0")
+    Path("valid.txt").write_text("twin.png\nbare.png")
+    Path("net.data").write_text("classes=4\ntrain=train.txt\nvalid=valid.txt\nnames=net.names")
+    keys = "net.steps=99 net.batch=5 yolo.max=2 14.mask=0,1,2 20.mask=3,4,5 19.activation=leaky"
+    result = darknet(
+        f"{CHECK} expected.weights -json", *(x for key in keys.split() for x in ("-set", key))
+    )
+    assert result.status == 0
+    assert_all_found(
+        findings(result, "warning"),
+        [
+            "did you mean mosaic", "step 99 never comes", "has 4 images, not batch=5",
+            "swap their masks", "needs activation=linear", "add -clear", "net.data:1: the cfg has",
+            "image.txt:3: the box has no area", "bare.txt.*missing", "in the train list too as image",
+            "classes without an example", "boxes are too small", "set max=3", "set auto_anchor=1",
+        ],
+    )  # fmt: skip
+    assert_all_found(findings(result, "note"), [r"net.cfg:\d+: only darknet-py understands cutout"])
+
+
+@pytest.mark.parametrize("broken", ["net.cfg", "net.data", "train.txt"])
+def test_an_unreadable_file_does_not_hide_the_others_faults(darknet, project, broken):
+    edit("net.cfg", "[net]", "[net]\nhue=x")
+    Path("image.txt").write_text("cat .5 .5 .1 .1")
+    Path(broken).write_bytes("text".encode("utf-16"))
+    other = "'cat' is not a number" if broken == "net.cfg" else "hue must be a number"
+    assert_all_found(findings(darknet(f"{CHECK} -json"), "error"), [f"{broken}.*UTF-8", other])

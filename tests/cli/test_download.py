@@ -1,0 +1,71 @@
+import json
+import shutil
+from pathlib import Path
+from zipfile import ZipFile
+
+import numpy as np
+import pytest
+
+from darknet_py import DarknetError, Detector
+from darknet_py.cfg.data_file import load_data_file
+from darknet_py.data.dataset import load_dataset
+from tests.support import serving
+
+TINY = Path("server/darknet_yolo_v4_pre/yolov4-tiny.weights")
+
+
+@pytest.fixture
+def mirror(monkeypatch):
+    TINY.parent.mkdir(parents=True)
+    with serving("server") as url:
+        monkeypatch.setenv("DARKNET_PY_MIRROR", url)
+        yield url
+
+
+def test_a_missing_official_file_names_its_download_and_is_then_found(
+    darknet, project, mirror, tiny_weights
+):
+    shutil.copy(tiny_weights, TINY)
+    detect = "detect cfg/yolov4-tiny.cfg yolov4-tiny.weights image.png"
+    assert "get it with: darknet-py download yolov4-tiny\n" in darknet(detect).err
+    assert darknet(f"download yolov4-tiny -mirror {mirror}").status == 0
+    assert darknet(detect).status == 0
+
+
+def test_a_detector_by_name_alone(mirror, tiny_weights):
+    shutil.copy(tiny_weights, TINY)
+    assert Detector("yolov4-tiny").names[16] == "dog"
+    with pytest.raises(DarknetError, match="did you mean yolov4-tiny"):
+        Detector("yolov4tiny")
+
+
+def test_nothing_wrong_is_kept_and_nothing_of_the_users_replaced(darknet, mirror):
+    assert "cannot download it" in darknet("download yolov4-tiny").err
+    TINY.write_text("<html>")
+    assert "wrong checksum" in darknet("download yolov4-tiny").err
+    assert list(Path("downloads").iterdir()) == []
+    Path(TINY.name).write_text("mine")
+    assert "not the official file" in darknet("download yolov4-tiny -out .").err
+    assert Path(TINY.name).read_text() == "mine"
+
+
+def test_coco_is_fetched_and_laid_out_for_coco_data(darknet, mirror, testdata):
+    source, splits = testdata / "datasets/coco74", ("train2017", "val2017")
+    for folder in ("annotations", "zips"):
+        Path("server", folder).mkdir()
+    assert any(
+        x["iscrowd"] for x in json.loads((source / "instances.json").read_text())["annotations"]
+    )
+    with ZipFile("server/annotations/annotations_trainval2017.zip", "w") as annotations:
+        for split in splits:
+            annotations.write(source / "instances.json", f"annotations/instances_{split}.json")
+            with ZipFile(f"server/zips/{split}.zip", "w") as archive:
+                for image in source.glob("images/*.jpg"):
+                    archive.write(image, f"{split}/{image.name}")
+    assert darknet("download coco").status == 0
+    shutil.rmtree("server/zips")
+    assert darknet("download coco").status == 0
+    expected = load_dataset(source / "valid.txt", 80).all_truths
+    for split in ("train", "valid"):
+        ours = load_dataset(load_data_file("cfg/coco.data").existing(split), 80)
+        assert np.allclose(ours.all_truths, expected, atol=2e-6)

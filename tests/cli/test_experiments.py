@@ -1,0 +1,107 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from darknet_py.cfg.data_file import load_data_file
+from darknet_py.cfg.plan import load_plan
+from darknet_py.experiments.ablation import Result, table
+from darknet_py.experiments.presets import PRESETS
+from darknet_py.media.images import read_image
+from darknet_py.train.job import Job
+from darknet_py.train.preflight import require_trainable
+from tests.support import start
+
+FILES = "net.data net.cfg start.weights -set net.max_batches=3 -workers 0"
+
+
+@pytest.fixture(autouse=True)
+def without_charts(monkeypatch):
+    monkeypatch.setattr("darknet_py.train.run.save_chart", lambda *_: b"")
+
+
+def stop_in_training(monkeypatch, at):
+    asked = iter(range(at))
+    monkeypatch.setattr(
+        "darknet_py.cli.progress.Display.wants_to_stop", lambda _: next(asked, None) is None
+    )
+
+
+def test_evolve_resumes_and_writes_the_best_cfg_and_a_plot(darknet, project, monkeypatch):
+    line = f"evolve {FILES} -population 2 -vary 0.activation=leaky,mish -vary yolo.iou_thresh="
+    with monkeypatch.context() as patch:
+        stop_in_training(patch, 13)
+        stopped = darknet(f"{line} -trials 4")
+    assert (stopped.status, stopped.out.count("Finished")) == (130, 2)
+    assert "learning_rate=0.001 " in stopped.out and "iou_thresh" not in stopped.out
+    output = darknet(f"{line} -trials 4").out
+    assert ("2 of 4 trials are done" in output, output.count("Finished")) == (True, 2)
+    best = dict(re.findall(r"(\S+)=(\S+)", output.partition("The best")[2]))
+    [cfg], [plot] = (list(Path("backup").glob(f"*/net-evolved.{x}")) for x in ("cfg", "png"))
+    plan = load_plan(cfg)
+    assert (plan.net.momentum, plan.layers[0].activation) == (
+        float(best["net.momentum"]),
+        best["0.activation"],
+    )
+    assert read_image(plot).std() > 0
+
+
+def test_workers_share_a_search_without_repeating_a_trial(project):
+    workers = [start(f"evolve {FILES} -trials 4 -nogpu") for _ in range(2)]
+    outputs = "".join(worker.communicate()[0] for worker in workers)
+    trials = dict(re.findall(r"Finished trial (\d+): .* with (.*)", outputs))
+    assert len(trials) == outputs.count("Finished") in (4, 5)
+    assert len(set(trials.values())) >= len(trials) - 1  # both may begin with the cfg's own
+
+
+def test_ablate_resumes_where_it_stopped_with_the_same_table(darknet, project, monkeypatch):
+    words = (
+        f"ablate {FILES} -seeds 2 -set yolo.jitter=.3",
+        "-variant",
+        "wild: net.learning_rate=1e30",
+    )
+    with monkeypatch.context() as patch:
+        stop_in_training(patch, 1)
+        assert darknet(*words).status == 130
+    assert list(Path("backup").rglob("net_last.state"))
+    resumed = darknet(*words).out
+    weights = {path: path.read_bytes() for path in Path("backup").rglob("net_final.weights")}
+    assert (
+        re.search(r"\| baseline +(\| \S+ ± \S+ +){3}\| 2 ", resumed)
+        and "0 (2 more diverged)" in resumed
+    )
+    assert "Training" not in darknet(*words).out
+    Path("backup").rename("earlier")
+    assert darknet(*words).out == resumed
+    assert {path: path.read_bytes() for path in weights} == weights != {}
+
+
+def test_the_table_has_the_mean_and_the_standard_deviation():
+    results = [Result("a|b", seed, {"AP": value}) for seed, value in enumerate((0.1, 0.2, 0.3))]
+    assert table(results).splitlines()[2] == "| a\\|b    | 20.0 ± 10.0 | 3     |"
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_each_presets_rows_differ_and_can_train(project, name):
+    plan = load_plan("net.cfg", ["net.batch=8"])
+    plan = load_plan("cfg/csresnext50.cfg") if name == "classifier" else plan
+    variants = list(PRESETS[name](Job(load_data_file("net.data"), plan)).values())
+    for number, variant in enumerate(variants):
+        require_trainable(variant)
+        assert variant not in variants[:number]
+    assert len(variants) >= 4
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["evolve", "-vary", "net.hue=1:0"], "two rising numbers"),
+        (["evolve", "-vary", "net.heu=0:1"], "did you mean hue"),
+        (["ablate"], "give a -preset"),
+        (["ablate", "-preset", "detector", "-only", "X"], "use baseline, S, M"),
+        (["ablate", "-variant", "a: net.batch=1"], "testing form"),
+    ],
+)
+def test_mistakes_stop_it_before_any_training(darknet, project, words, message):
+    result = darknet(f"{words[0]} {FILES}", *words[1:])
+    assert (message in result.err, "Training" in result.out) == (True, False)

@@ -1,0 +1,145 @@
+import json
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from darknet_py.cfg.data_file import load_data_file
+from darknet_py.cfg.plan import load_plan
+from darknet_py.data.dataset import load_dataset
+from darknet_py.media.images import write_image
+
+ROOT, NAMES = Path("my set"), ["cat", "no"]
+LABEL = "0 0.25 0.5 0.3 0.4\n1 0.6 0.3 0.2 0.2\n"
+CORNERS = [(10, 15, 40, 35), (50, 10, 70, 20)]  # in 100x50
+
+
+def write(path, text):
+    (ROOT / path).parent.mkdir(parents=True, exist_ok=True)
+    (ROOT / path).write_text(text, encoding="utf-8")
+
+
+def images(folder, numbers=range(10)):
+    (ROOT / folder).mkdir(parents=True, exist_ok=True)
+    for number in numbers:
+        pixels = np.random.default_rng([number, len(folder)]).integers(
+            0, 255, (50, 100, 3), np.uint8
+        )
+        write_image(ROOT / folder / f"{number}.jpg", pixels)
+    return numbers
+
+
+def plain():
+    write("classes.txt", "cat\nno\n")
+    for number in images("."):
+        write(f"{number}.txt", LABEL)
+    return 8, 2
+
+
+def ultralytics():
+    write(
+        "data.yaml",
+        "path: /content/x\ntrain: ../train/images\nval: [va/images]\nnames: {1: no, 0: cat}",
+    )
+    for folder, count in (("train", 7), ("va", 3)):
+        for number in images(f"{folder}/images", range(count)):
+            write(f"{folder}/labels/{number}.txt", LABEL)
+    return 7, 3
+
+
+def coco():
+    for split, count in (("train2017", 6), ("val2017", 4)):
+        numbers = images(split, range(count))
+        boxes = [
+            (id_, [a, b, c - a, d - b], 0)
+            for id_, (a, b, c, d) in zip((3, 9), CORNERS, strict=True)
+        ]
+        content = {
+            "categories": [{"id": 9, "name": "no"}, {"id": 3, "name": "cat"}],
+            "images": [
+                {"id": n, "file_name": f"{n}.jpg", "width": 100, "height": 50} for n in numbers
+            ],
+            "annotations": [
+                {"image_id": n, "category_id": id_, "bbox": box, "iscrowd": crowd}
+                for n in numbers
+                for id_, box, crowd in (*boxes, (3, [0, 0, 99, 49], 1))
+            ],
+        }
+        write(f"annotations/instances_{split}.json", json.dumps(content))
+    return 6, 4
+
+
+def voc():
+    box = "<bndbox><xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}.0</ymax></bndbox>"
+    objects = [(*pair, 0) for pair in zip(NAMES, CORNERS, strict=True)] + [("cat", (1, 1, 9, 9), 1)]
+    text = "".join(
+        f"<object><name>{name}</name><difficult>{hard}</difficult>{box.format(*corners)}</object>"
+        for name, corners, hard in objects
+    )
+    for number in images("JPEGImages"):
+        size = "<size><width>100</width><height>50</height></size>" if number % 2 else ""
+        write(
+            f"Annotations/{number}.xml",
+            f"<annotation><filename>old.jpg</filename>{size}{text}</annotation>",
+        )
+    for name, listed in (("train", "01234"), ("val", "567"), ("test", "89")):
+        write(f"ImageSets/Main/{name}.txt", "\r\n".join(listed))
+    return 5, 3
+
+
+def contents():
+    return {path: path.read_bytes() for path in ROOT.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("make", [plain, ultralytics, coco, voc])
+def test_each_format_gives_the_same_project_which_can_be_moved(darknet, make):
+    counts, before = make(), contents()
+    for _ in range(2):
+        result = darknet("init", ROOT)
+        assert (result.status, result.err) == (0, "")
+        assert before.items() <= contents().items()
+        before = contents()
+    assert "darknet-py download yolov4-tiny.conv.29" in result.out
+    ROOT.rename("moved")
+    data, plan = load_data_file("moved/my_set.data"), load_plan("moved/yolov4-tiny-my_set.cfg")
+    assert data.class_names(plan) == NAMES
+    assert (plan.net.max_batches, plan.net.steps, plan.net.width) == (6000, (4800, 5400), 416)
+    for split, count in zip(("train", "valid"), counts, strict=True):
+        expected = np.roll(np.loadtxt(LABEL.splitlines() * count), -1, axis=1)
+        assert np.allclose(load_dataset(data.existing(split), 2).all_truths, expected)
+
+
+def test_the_printed_command_trains_yolov5_which_then_tests_and_exports(darknet):
+    plain()
+    flags = "-model yolov5n -width 64 -height 64 -set net.max_batches=2 -set net.batch=4 -anchors"
+    output = darknet(f"init {flags}", ROOT).out
+    assert "average IoU of 9" in output
+    assert darknet("", *shlex.split(output.splitlines()[-1])[1:]).status == 0
+    files = ROOT / "yolov5n-my_set.cfg", ROOT / "backup/yolov5n-my_set_final.weights"
+    assert darknet("detect", *files, ROOT / "0.jpg").status == 0
+    assert darknet("export -nms", *files, "net.onnx").status == 0
+
+
+@pytest.mark.parametrize("taken", ["JPEGImages/9.txt", "yolov4-tiny-my_set.cfg"])
+def test_a_file_in_the_way_stops_it_before_anything_is_written(darknet, taken):
+    voc()
+    write(taken, "0 .1 .1 .1 .1")
+    before = contents()
+    assert "exists with other contents" in darknet("init", ROOT).err
+    assert contents() == before
+
+
+@pytest.mark.parametrize(
+    ("make", "path", "text", "message"),
+    [
+        (voc, "Annotations/3.xml", "<annotation>\n<object>", "3.xml:2: this is not XML"),
+        (coco, "annotations/instances_val2017.json", "{\n]", "val2017.json:2: this is not JSON"),
+        (ultralytics, "data.yaml", "train: gone\nnames: [a]", "data.yaml: gone is not found"),
+        (ultralytics, "data.yaml", "train: x\nnames: [a", "data.yaml:2: this is not YAML"),
+    ],
+)
+def test_a_broken_file_is_named(darknet, make, path, text, message):
+    make()
+    write(path, text)
+    assert message in darknet("init", ROOT).err
