@@ -80,15 +80,12 @@ def test_stream_of_a_folder_skips_what_it_cannot_read(detector):
     assert (found.source, found.to_json()) == ("image.png", detector("image.png").to_json())
 
 
-def test_soft_nms_keeps_more_boxes(detector):
-    edit("net.cfg", "greedynms", "softnms")
-    hard, soft = (
-        detector("image.png", 0.05),
-        Detector("net.cfg", "start.weights")("image.png", 0.05),
-    )
-    assert len(soft) > len(hard) and soft.confidence[0] == pytest.approx(
-        hard.confidence[0], abs=1e-3
-    )
+def test_soft_nms_keeps_overlapping_boxes_with_lower_scores(detector):
+    edit("net.cfg", "greedynms", "softnms\nsoft_nms_sigma=5")
+    soft = Detector("net.cfg", "start.weights", device="cpu")("image.png")
+    hard, everything = detector("image.png"), detector("image.png", nms=1)
+    assert len(hard) < len(soft) < len(everything)
+    assert soft.confidence.sum() < everything.confidence[: len(soft)].sum()
 
 
 def test_detections_slice_filter_crop_draw_and_convert(detector, monkeypatch):

@@ -43,10 +43,9 @@ def small_yolov4() -> str:
 
 def small_yolov4_paper() -> str:
     title = "A small YOLOv4 for the shapes dataset, with all that its paper lists."
-    net = {**_NET, **paper.FREEBIES, "batch": 16, "subdivisions": 2}
-    return paper.yolov4_paper(
-        title, net, head={**paper.HEAD, **_HEAD, "random": 1.2}, **_SMALL
-    ).text()
+    net = {**_NET, **paper.FREEBIES, "batch": 16, "subdivisions": 2, "max_batches": 1500}
+    head = {**paper.HEAD, **_HEAD, "random": 1.2}
+    return paper.yolov4_paper(title, net, head=head, **{**_SMALL, "stem": 8}).text()
 
 
 def draw_scene(rng: np.random.Generator) -> tuple[Pixels, list[tuple[int, Floats]]]:

@@ -43,7 +43,9 @@ def from_darknet(tree: Tree, names: list[str] | None) -> Annotated:
     # Beside labelled ones an image without a label file is a negative; elsewhere it is a stray.
     folders = {image.parent for image in labelled} - {tree.root}
     images = [x for x in tree.images if x in labelled or x in splits or x.parent in folders]
-    if len(images) < len(tree.images):
+    if any(image and split == "train" for image, split in splits.items()):
+        images = [image for image in images if image in splits]
+    elif len(images) < len(tree.images):
         warn(f"images without labels are left out: {len(tree.images) - len(images)}", tree.root)
 
     if names is None and (listed := names_file(tree)):

@@ -81,7 +81,7 @@ def test_doubtful_things_are_warnings(darknet, project):
         [
             "did you mean mosaic", "step 99 never comes", "has 4 images, not batch=5",
             "swap their masks", "needs activation=linear", "add -clear", "net.data:1: the cfg has",
-            "image.txt:3: the box has no area", "bare.txt.*missing", "in the train list too as image",
+            "image.txt:3: the box has no area", "bare.txt.*missing", "train list too as image",
             "classes without an example", "boxes are too small", "set max=3", "set auto_anchor=1",
         ],
     )  # fmt: skip

@@ -26,6 +26,7 @@ from tests.data.test_augmentation import (
 from tests.support import plan_of
 
 GRAIN = np.random.default_rng(0).integers(60, 120, (2, 64, 96, 3), np.uint8)
+HEAD = "[conv] filters=7 [yolo] classes=2 jitter=0"
 BOX = np.s_[16:48, 24:72]
 
 
@@ -35,9 +36,7 @@ def samples(keys, count=60):
     for path, image in zip(paths, GRAIN, strict=True):
         cv2.imwrite(str(path), image[..., ::-1])
     dataset = Dataset(Path(), paths, [np.array([[0.5] * 4 + [c]], "f4") for c in (0, 1)])
-    plan = plan_of(
-        f"[net] width=96 height=64 channels=3 flip=0 {keys} [conv] filters=7 [yolo] classes=2 jitter=0"
-    )
+    plan = plan_of(f"[net] width=96 height=64 channels=3 flip=0 {keys} {HEAD}")
     images, truths, _ = DetectorBatches(dataset, plan, 0, ImageStore(dataset.images, 3))(
         Request(1, range(count), SIZE)
     )

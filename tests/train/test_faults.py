@@ -104,7 +104,8 @@ def test_two_runs_cannot_share_their_checkpoints(darknet, project):
 def test_spawned_workers_and_the_cache_change_nothing(darknet, project):
     darknet(f"{TRAIN} {EVERYTHING} -workers 0 -cache 0")
     expected = FINAL.read_bytes()
-    program = "import multiprocessing as m, darknet_py.cli.main as c; m.set_start_method('spawn'); exit(c.main())"
+    program = "import multiprocessing, darknet_py.cli.main as cli\n"
+    program += "multiprocessing.set_start_method('spawn'); exit(cli.main())"
     subprocess.run(
         [sys.executable, "-c", program, *f"{TRAIN} {EVERYTHING} -workers 2 -nogpu".split()],
         check=True,

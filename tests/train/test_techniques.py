@@ -4,6 +4,7 @@ import copy
 import math
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -86,16 +87,18 @@ def test_dynamic_minibatch_fills_four_fifths_of_the_largest_shapes_memory():
     assert Schedule(load_plan(CFG, keys), 0, None).mini_batch_at((320, 320), 8) == 8
 
 
-def test_the_adversarial_step_lowers_objectness_and_touches_nothing_else(project):
-    learner = Learner(Network.from_cfg("net.cfg", "expected.weights"), CPU)
-    network, images = learner.network, mini_batch()[0].permute(0, 3, 1, 2) / 255
+def test_the_adversarial_step_lowers_objectness_and_touches_nothing_else(testdata, tiny_weights):
+    learner = Learner(Network.from_cfg("cfg/yolov4-tiny.cfg", tiny_weights), CPU)
+    photographs = [cv2.imread(str(x)) for x in sorted(testdata.glob("datasets/coco74/*/*.jpg"))[:2]]
+    images = torch.from_numpy(cv2.dnn.blobFromImages(photographs, 1 / 255, (256, 256), swapRB=True))
+    network = learner.network
     before = copy.deepcopy(network.state_dict())
-    attacked = learner.attacked(images, 0.01)
+    attacked = learner.attacked(images, 0.001)
     assert network.training and not any(x.grad.any() for x in network.parameters())
     assert all(map(torch.equal, before.values(), network.state_dict().values()))
 
     def objectness(x):
-        return sum(raw[:, 4::8].sigmoid().sum() for raw in network.eval()(x))
+        return sum(raw[:, 4::85].sigmoid().sum() for raw in network.eval()(x))
 
     assert objectness(attacked) < objectness(images)
     assert 0 <= attacked.min() <= attacked.max() <= 1
