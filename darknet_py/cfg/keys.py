@@ -1,6 +1,7 @@
 """Fills a dataclass from a section: each `key(...)` field is a cfg key, parsed by its type."""
 
 import re
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Literal, NamedTuple, NewType, TypeVar, get_args, get_origin
@@ -26,6 +27,17 @@ _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.ASCII)
 _LARGEST = {int: 2**31 - 1, float: 3.4e38}
 
 
+class Derived(NamedTuple):
+    """A default that follows from the values of the keys before it."""
+
+    text: str
+    compute: Callable[[dict[str, Any]], Any]
+
+
+def same_as(name: str) -> Derived:
+    return Derived(name, lambda keys: keys[name])
+
+
 class Key(NamedTuple):
     default: Any
     meaning: str
@@ -35,7 +47,7 @@ class Key(NamedTuple):
 
 
 def key(default: Any, meaning: str, low: float | None = None, high: float | None = None) -> Any:
-    """Declare a cfg key. A callable `default` is given the values of the keys before it."""
+    """Declare a cfg key."""
     return field(metadata={"key": Key(default, meaning, low, high)})
 
 
@@ -93,7 +105,7 @@ def read_options(kind: type[OptionsT], section: Section, **given: Any) -> Option
     for attribute, (annotation, declared) in keys_of(kind).items():
         name = attribute.rstrip("_")
         default, entry = declared.default, section.entries.get(name)
-        values[attribute] = default(values) if callable(default) else default
+        values[attribute] = default.compute(values) if isinstance(default, Derived) else default
         if entry:
             with nullcontext() if default is REQUIRED else recoverable():
                 values[attribute] = _parse(name, entry, annotation, declared, given.get("index", 0))

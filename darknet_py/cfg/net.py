@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from darknet_py.cfg.keys import REQUIRED, Options, key, our_key
+from darknet_py.cfg.keys import REQUIRED, Derived, Options, key, our_key, same_as
 
 MAX_SIDE = 16384
 
@@ -58,7 +58,7 @@ class Net(Options):
     step: int = key(1, "step policy: its period; sigmoid policy: its midpoint", 1)
     scale: float = key(1.0, "step policy: the factor per period", 0)
     gamma: float = key(1.0, "exp policy: the factor per iteration; sigmoid policy: its slope")
-    sgdr_cycle: int = key(lambda keys: keys["max_batches"], "sgdr policy: first cycle's length", 1)
+    sgdr_cycle: int = key(same_as("max_batches"), "sgdr policy: first cycle's length", 1)
     sgdr_mult: int = key(2, "sgdr policy: growth of each next cycle", 1)
     learning_rate_min: float = key(1e-5, "sgdr policy: the lowest rate", 0)
 
@@ -87,10 +87,10 @@ class Net(Options):
 
     angle: float = key(0.0, "classifiers: largest rotation in degrees")
     aspect: float = key(1.0, "classifiers: largest factor on the aspect ratio", 0)
-    min_crop: int = key(
-        lambda keys: keys["width"], "classifiers: least short side before cropping", 1
+    min_crop: int = key(same_as("width"), "classifiers: least short side before cropping", 1)
+    max_crop: int = key(
+        Derived("2 * width", lambda keys: 2 * keys["width"]), "classifiers: the greatest", 1
     )
-    max_crop: int = key(lambda keys: 2 * keys["width"], "classifiers: the greatest", 1)
     label_smooth_eps: float = key(0.0, "classifiers: the target's share for other classes", 0, 1)
     cutmix: bool = key(False, "classifiers: paste a part of another image into half of the samples")
 

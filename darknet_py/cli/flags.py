@@ -130,7 +130,9 @@ FLAGS: dict[str, dict[str, Any]] = {
     "seeds": _value(_ranged(int, 1, 1000, "1 to 1000"), 3, "N", "trainings of each variant"),
     "letter_box": _switch("pad images to the network's aspect instead of stretching them"),
     "dont_show": _switch("open no window"),
-    "device": _value(str, "auto", "NAME", "cpu, cuda, cuda:N or mps"),
+    "device": _value(
+        str, "auto", "NAME", "cpu, cuda, cuda:N or mps; to train, also several with commas"
+    ),
     "i": {"type": _gpu_indices, "dest": "device", "metavar": "N", "help": "-device cuda:N"},
     "gpus": {"type": _gpu_indices, "dest": "device", "metavar": "N,M", "help": "train on these"},
     "nogpu": {"action": "store_const", "const": "cpu", "dest": "device", "help": "-device cpu"},

@@ -60,7 +60,8 @@ def _explain(error: Exception) -> str:
     ):
         return (
             "this OpenCV needs desktop libraries; run: "
-            "pip uninstall -y opencv-python && pip install opencv-python-headless"
+            "pip uninstall -y opencv-python opencv-python-headless && pip install "
+            "opencv-python-headless"
         )
     if is_out_of_memory(error):
         return "out of memory; lower width and height in the cfg, or to train raise subdivisions"

@@ -67,3 +67,10 @@ def test_commands_that_need_no_torch_do_not_import_it(project, line):
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert result.stdout
     assert " torch" not in result.stderr
+
+
+def test_a_server_without_libgl_gets_one_line_with_the_fix(project):
+    (project / "cv2.py").write_text("raise ImportError('libGL.so.1: cannot open shared object')")
+    command = [sys.executable, "-m", "darknet_py", "check", "net.data", "net.cfg"]
+    [line] = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
+    assert "opencv-python-headless" in line

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
-from darknet_py.cfg.keys import key, our_key
+from darknet_py.cfg.keys import Derived, key, our_key
 from darknet_py.cfg.layer import Layer
 from darknet_py.cfg.layers.weighted import Convolutional
 from darknet_py.cfg.net import Style
@@ -26,7 +26,7 @@ class Head(Layer):
     classes: int = key(20, "number of classes", 1)
     num: int = key(1, "number of anchors in all heads together", 1, 1000)
     anchors: tuple[float, ...] = key(
-        lambda keys: (0.5,) * 2 * keys["num"],
+        Derived("0.5 each", lambda keys: (0.5,) * 2 * keys["num"]),
         "width, height of each anchor: in input pixels, but for [region] in cells",
         0,
     )
@@ -128,7 +128,9 @@ class Yolo(Head):
         "track_ciou_norm",
     )  # fmt: skip
 
-    mask: tuple[int, ...] = key(lambda keys: tuple(range(keys["num"])), "this head's anchors", 0)
+    mask: tuple[int, ...] = key(
+        Derived("all", lambda keys: tuple(range(keys["num"]))), "this head's anchors", 0
+    )
     scale_x_y: float = key(1.0, "stretches the centre's range past its cell")
     new_coords: bool = key(False, "Scaled-YOLOv4's decoding; the input has passed a logistic")
     nms_kind: NmsKind = key("default", "overlap measure of NMS; the last head decides")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import ClassVar
 
-from darknet_py.cfg.keys import key
+from darknet_py.cfg.keys import Derived, key, same_as
 from darknet_py.cfg.layer import Layer, Shape
 from darknet_py.errors import DarknetError
 
@@ -15,8 +15,8 @@ class Strided(Layer):
     """A layer that slides a window over its input."""
 
     stride: int = key(1, "step of the window", 1)
-    stride_x: int = key(lambda keys: keys["stride"], "horizontal step", 1)
-    stride_y: int = key(lambda keys: keys["stride"], "vertical step", 1)
+    stride_x: int = key(same_as("stride"), "horizontal step", 1)
+    stride_y: int = key(same_as("stride"), "vertical step", 1)
     antialiasing: int = key(0, "stride by a blur afterwards: 1 is 3x3, 2 is 2x2", 0, 2)
 
     @property
@@ -38,8 +38,10 @@ class Strided(Layer):
 
 @dataclass(frozen=True, kw_only=True)
 class Pool(Strided):
-    size: int = key(lambda keys: keys["stride"], "side of the window", 1)
-    padding: int = key(lambda keys: keys["size"] - 1, "padding of both sides together", 0)
+    size: int = key(same_as("stride"), "side of the window", 1)
+    padding: int = key(
+        Derived("size - 1", lambda keys: keys["size"] - 1), "padding of both sides together", 0
+    )
 
     @property
     def margins(self) -> tuple[int, int]:

@@ -1,0 +1,109 @@
+"""The docs' `sh` and `python` examples run, and their `console` ones at least parse."""
+
+import re
+import runpy
+import shlex
+import shutil
+from pathlib import Path
+
+import cv2
+import pytest
+
+from darknet_py.cfg.plan import load_plan
+from darknet_py.cli.arguments import parse_arguments
+from darknet_py.projects.guide import for_dataset
+from darknet_py.projects.shapes import write_project
+from tests.support import ROOT, plan_of, serving, write_video
+
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+SMALL = ["net.width=64", "net.height=64", "net.batch=4", "net.max_batches=2"]
+
+
+def text_of(page):
+    return page.read_text(encoding="utf-8")
+
+
+def examples(page, languages):
+    return re.findall(rf"(?ms)^```({languages})\n(.*?)^```", text_of(page))
+
+
+@pytest.fixture
+def desk(darknet, testdata, tiny_weights, monkeypatch):
+    """The files that the examples name, with trainings cut down to two small iterations."""
+    write_project(Path("shapes"), train_images=6, valid_images=2)
+    shutil.copytree("shapes/train", "photos")
+    shutil.copy("shapes/shapes.names", "photos/classes.txt")
+    Path("obj.data").write_text("train=shapes/train\nvalid=shapes/valid\nnames=shapes/shapes.names")
+    Path("obj.cfg").write_text(for_dataset(load_plan("cfg/yolov4-tiny.cfg"), 3, 6, SMALL).text())
+    shutil.copyfile(min(testdata.glob("datasets/coco74/images/*.jpg")), "dog.jpg")
+    write_video("clip.avi", [cv2.imread("dog.jpg")] * 2)
+    Path("clip.avi").rename("clip.mp4")
+
+    release = Path("server/darknet_yolo_v4_pre")
+    release.mkdir(parents=True)
+    shutil.copy(tiny_weights, release)
+    darknet("partial cfg/yolov4-tiny.cfg", tiny_weights, release / "yolov4-tiny.conv.29", 29)
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
+    with serving("server") as url:
+        monkeypatch.setenv("DARKNET_PY_MIRROR", url)
+        darknet("download yolov4-tiny yolov4-tiny.conv.29")
+        darknet("detector train obj.data obj.cfg yolov4-tiny.conv.29")
+        Path("backup/obj_final.weights").rename("obj.weights")
+        yield
+
+
+@pytest.mark.parametrize(
+    "page", [x for x in PAGES if examples(x, "sh|python")], ids=lambda x: x.stem
+)
+def test_examples_run(page, desk, darknet, monkeypatch):
+    variables = {}
+    for language, code in examples(page, "sh|python"):
+        if language == "python":
+            exec(code, variables)
+        for program, *words in map(shlex.split, code.splitlines() if language == "sh" else ()):
+            if program == "cd":
+                monkeypatch.chdir(*words)
+                continue
+            shrunk = [x for key in SMALL for x in ("-set", key)] if words[0] == "init" else []
+            result = darknet("", *words, *shrunk)
+            assert (program, result.status, result.err.count("error")) == ("darknet-py", 0, 0), (
+                result
+            )
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_other_commands_parse_links_lead_somewhere_and_tables_are_current(page):
+    for _, code in examples(page, "console"):
+        for line in re.findall("(?m)^darknet-py (.*)", code):
+            parse_arguments(shlex.split(line))
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text_of(page)):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            titles = re.findall("(?m)^#+ (.*)", text_of(target))
+            assert anchor in [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in titles]
+    assert runpy.run_path(str(ROOT / "docs/generate.py"))["regenerated"](text_of(page)) == text_of(
+        page
+    )
+
+
+def test_every_message_in_troubleshooting_is_in_the_source():
+    source = re.sub(r'"\s+f?"', "", "".join(map(text_of, ROOT.glob("darknet_py/**/*.py"))))
+    cells = re.findall(r"(?m)^\| (`.*?`) \|", text_of(ROOT / "docs/troubleshooting.md"))
+    assert [x for cell in cells for x in re.findall("`(.*?)`", cell) if x not in source] == []
+
+
+def test_every_techniques_line_is_read_and_is_whose_it_is_said_to_be():
+    rows = re.findall(
+        r"(?m)^\|.*?\| `\[(\w+)\]`.*?\| (.*) \| (stock|ours) \|$",
+        text_of(ROOT / "docs/techniques.md"),
+    )
+    layers = (
+        "[empty] " * 6
+        + "[shortcut] from=0 [dropout] [conv] filters=6 [yolo] classes=1 iou_loss=iou"
+    )
+    assert len(rows) > 30
+    for section, cell, whose in rows:
+        keys = [f"{section}.{line}" for line in re.findall(r"`(\w+=.*?)`", cell)]
+        plan = plan_of(f"[net] width=8 height=8 channels=3 {layers}", *keys)
+        assert any(x.extensions() for x in (plan.net, *plan.layers)) == (whose == "ours"), keys

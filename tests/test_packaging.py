@@ -1,0 +1,31 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from zipfile import ZipFile
+
+from darknet_py import __version__
+from darknet_py.projects.shapes import write_project
+from tests.support import ROOT
+
+
+def test_a_wheel_works_outside_the_checkout():
+    ignored = shutil.ignore_patterns(
+        ".*", "tests", "weights", "demo", "coco", "build", "*.egg-info"
+    )
+    shutil.copytree(ROOT, "source", ignore=ignored)
+    build = "from setuptools.build_meta import build_wheel; build_wheel('../dist')"
+    subprocess.run([sys.executable, "-c", build], cwd="source", check=True, capture_output=True)
+    with ZipFile(*Path("dist").iterdir()) as wheel:
+        assert "darknet_py/py.typed" in wheel.namelist()
+        wheel.extractall("site")
+
+    def run(*words):
+        environment = {**os.environ, "PYTHONPATH": str(Path("site").resolve())}
+        return subprocess.check_output([sys.executable, *words], env=environment, text=True)
+
+    assert "site" in run("-c", "from darknet_py.files import BUNDLED; print(BUNDLED.parts[-3])")
+    assert __version__ in run("-m", "darknet_py", "--version")
+    write_project(Path("shapes"), train_images=4, valid_images=2)
+    assert "detector train" in run("-m", "darknet_py", "init", "shapes", "-model", "yolov5n")
