@@ -35,7 +35,7 @@ COMMAND_DIFFERENCES = {
     "detector train": "prints no layer table and no `v3 (...)` lines; resumes exactly",
     "detector test": "also takes folders and patterns; its JSON is escaped; drops infinite boxes",
     "detector demo": "loses no frame of a file",
-    "detector valid": "`eval=` bdd, kitti and imagenet are refused; ids that would collide stay apart",
+    "detector valid": "`eval=` bdd, kitti and imagenet are refused; ids never collide",
     "detector calc_anchors": "seeded, and the best of 8 starts",
     "classifier train": "an image with two labels in its path is an error, not both",
     "speed": "timed in fractions of a second",
@@ -138,7 +138,8 @@ def command_reference():
         )
         for name, command in COMMANDS.items()
     ]
-    return f"{table(['Command', 'Job', 'Against Darknet'], rows)}\n\nRefused: {quoted(REFUSED_COMMANDS)}."
+    served = table(["Command", "Job", "Against Darknet"], rows)
+    return f"{served}\n\nRefused: {quoted(REFUSED_COMMANDS)}."
 
 
 def flag_reference():

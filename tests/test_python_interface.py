@@ -81,7 +81,7 @@ def test_stream_of_a_folder_skips_what_it_cannot_read(detector):
 
 
 def test_soft_nms_keeps_overlapping_boxes_with_lower_scores(detector):
-    edit("net.cfg", "greedynms", "softnms\nsoft_nms_sigma=5")
+    edit("net.cfg", "greedynms", "softnms\nsoft_nms_sigma=50")
     soft = Detector("net.cfg", "start.weights", device="cpu")("image.png")
     hard, everything = detector("image.png"), detector("image.png", nms=1)
     assert len(hard) < len(soft) < len(everything)
