@@ -61,6 +61,8 @@ class Detections:
     ) -> "Detections":
         """The rows of these classes, by name or number, that score at least `conf`."""
         kept = self.confidence >= conf
+        if isinstance(classes, float):
+            raise DarknetError("classes are names or numbers; give a score as conf=")
         if classes is not None:
             wanted = (
                 set(classes)
@@ -96,7 +98,9 @@ class Detections:
     def to_supervision(self) -> Any:
         try:
             import supervision
-        except ModuleNotFoundError:
+        except ModuleNotFoundError as error:
+            if error.name != "supervision":
+                raise
             raise DarknetError("this needs supervision; run: pip install supervision") from None
         columns = {name: getattr(self, name).copy() for name in _COLUMNS}
         return supervision.Detections(data={"class_name": columns.pop("class_name")}, **columns)

@@ -4,8 +4,11 @@ import os
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, overload
+
+import numpy as np
 
 from darknet_py.background import mapped_ahead
 from darknet_py.cfg.data_file import class_numbers, load_data_file, read_names
@@ -30,6 +33,7 @@ from darknet_py.projects.downloads import download_official
 from darknet_py.train.callbacks import Callbacks, OnEvaluation, OnIteration
 from darknet_py.train.job import Job
 from darknet_py.weights import read_weights
+from darknet_py.zoo.builder import cfg_text
 
 if TYPE_CHECKING:
     import torch
@@ -110,7 +114,8 @@ class Detector:
         """One result for each frame of a video, a URL or a camera, or each image of a folder."""
         _require_fractions(conf, nms)
         predictor, text = self._trained(), str(source)
-        is_video = isinstance(source, int) or "://" in text or "%" in Path(text).name
+        is_video = isinstance(source, int) or "://" in text
+        is_video |= "%" in Path(text).name and not os.path.exists(text)  # noqa: PTH110
         paths = [] if is_video else expand_images(text)
         if paths and Path(paths[0]).suffix.lower() in IMAGE_SUFFIXES:
             yield from self._in_images(paths, conf, nms)
@@ -136,13 +141,13 @@ class Detector:
         """`detector train`, from `weights` or else this detector's. It then has the new weights."""
         from darknet_py.train.launch import train
 
-        keys = [f"{key}={value}" for key, value in (set or {}).items()]
+        keys = [f"{key}={cfg_text(value)}" for key, value in (set or {}).items()]
         job = Job(
             load_data_file(data),
             self._plan.with_keys(keys),
             Path(weights) if weights else self.weights,
             clear=clear,
-            validate=map,
+            validate=map or on_evaluation is not None,
             seed=seed,
             workers=workers,
             device=self._runtime.device,
@@ -168,6 +173,8 @@ class Detector:
     ) -> Score:
         """`detector map`. `coco` adds COCO's figures, against that file or else the labels."""
         _require_fractions(conf, iou_thresh)
+        if points < 0 or points == 1:
+            raise DarknetError(f"points is 0, or a count such as 11 or 101, not {points}")
         predictor, data_file = self._trained(), load_data_file(data)
         names = data_file.class_names(self._plan)
         validation = load_validation_set(data_file, len(names))
@@ -182,27 +189,32 @@ class Detector:
         self,
         path: StrPath,
         *,
-        size: tuple[int, int] | None = None,
-        nms: bool = False,
+        size: int | tuple[int, int] | None = None,
+        nms: bool | float = False,
         conf: float = 0.25,
         precision: str = "fp32",
         calibrate: StrPath | None = None,
     ) -> Path:
-        """`export`. `size` is a width and a height."""
+        """`export`. `size` is a side, or a width and a height. `nms` may be the overlap."""
         self._trained()
-        assert self.weights
+        _require_fractions(conf, nms)
+        size = (size, size) if isinstance(size, int) else size
         plan = self._plan.with_keys(
             [f"net.width={size[0]}", f"net.height={size[1]}"] if size else []
         )
-        thresholds = Thresholds(conf, NMS_THRESH) if nms else None
+        thresholds = Thresholds(conf, NMS_THRESH if nms is True else nms) if nms else None
         images = Path(calibrate) if calibrate else self._runtime.calibration
         settings = Export(precision, thresholds, self._letter_box, images)
-        export_onnx(plan, read_weights(self.weights, plan), self.names, Path(path), settings)
+        export_onnx(plan, self._weights, self.names, Path(path), settings)
         return Path(path)
 
-    def _load(self, weights: Path) -> None:
-        self._predictor = Predictor(self._runtime.load(self._plan, weights), self._letter_box)
-        self.weights = weights
+    def _load(self, path: Path) -> None:
+        self._weights = read_weights(path, self._plan)  # kept, as a run may replace the file
+        self._weights.require(self._plan)
+        self._predictor = Predictor(
+            self._runtime.build(self._plan, self._weights), self._letter_box
+        )
+        self.weights = self._weights.path.absolute()
 
     def _trained(self) -> Predictor:
         if self.weights is None:
@@ -229,13 +241,15 @@ class Detector:
 
 
 def _require_fractions(*thresholds: float) -> None:
-    if not all(0 <= value <= 1 for value in thresholds):
+    if not all(isinstance(value, Real | np.floating) and 0 <= value <= 1 for value in thresholds):
         raise DarknetError(f"thresholds lie between 0 and 1; these are {thresholds}")
 
 
 def _fitting_names(names: Names | None, plan: Plan) -> list[str]:
     if names is None:
         return class_numbers(plan)
+    if isinstance(names, str | os.PathLike) and Path(names).suffix == ".data":
+        names = load_data_file(names).existing("names")
     if isinstance(names, Mapping):
         names = [names[number] for number in sorted(names)]
     listed = read_names(names) if isinstance(names, str | os.PathLike) else list(names)

@@ -91,7 +91,8 @@ def excerpt(text: str, length: int = 60) -> str:
 def is_out_of_memory(error: BaseException) -> bool:
     """Each library has its own words for it."""
     signs = ("out of memory", "allocate memory", "not enough memory", "bad_alloc", "alloc_failed",
-             "could not create a primitive", "insufficient memory")  # fmt: skip
+             "could not create a primitive", "insufficient memory", "unable to find an engine",
+             "unable to find a valid cudnn algorithm")  # fmt: skip
     is_foreign = not isinstance(error, DarknetError)
     return isinstance(error, MemoryError) or (
         is_foreign and any(x in str(error).lower() for x in signs)

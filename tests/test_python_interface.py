@@ -34,7 +34,7 @@ def test_train_val_and_export_equal_their_commands(darknet, detector):
         on_iteration=events.append,
         on_evaluation=events.append,
     )
-    assert (path.read_bytes(), detector.weights, len(events)) == (expected, path, 13)
+    assert (path.read_bytes(), detector.weights, len(events)) == (expected, path.absolute(), 13)
 
     score, report = (
         detector.val("net.data", coco=True),
@@ -48,6 +48,14 @@ def test_train_val_and_export_equal_their_commands(darknet, detector):
         detector.export("own.onnx", nms=True, size=(64, 32)).read_bytes()
         == Path("command.onnx").read_bytes()
     )
+
+
+def test_export_writes_the_weights_that_the_detector_runs(detector):
+    before = detector.export("before.onnx").read_bytes()
+    Path("expected.weights").replace("start.weights")
+    assert detector.export("after.onnx").read_bytes() == before
+    with pytest.raises(DarknetError, match="between 0 and 1"):
+        detector.export("net.onnx", nms=True, conf=25)
 
 
 def test_a_callback_stops_a_run_which_the_next_call_resumes(project):

@@ -20,9 +20,10 @@ def warn_of_doubtful_lines(plan: Plan) -> None:
     if net.burn_in >= net.max_batches > 0:
         cause = f"burn_in={net.burn_in} lasts the whole run; set it well under max_batches"
         warn(cause, net.place_of("burn_in"))
-    if net.images_per_iteration != net.batch:
+    if net.images_per_iteration != net.batch > 1:
         cause = f"an iteration has {net.images_per_iteration} images, not batch={net.batch}"
         warn(f"{cause}; choose subdivisions that divide it", net.place_of("subdivisions"))
+    _doubt_idle_keys(plan)
     for head in plan.heads:
         _doubt_head(plan, head)
     _doubt_masks(plan)
@@ -36,6 +37,22 @@ def extensions(plan: Plan) -> list[DarknetError]:
         for name, entry in options.extensions().items()
     }
     return [DarknetError(f"only darknet-py understands {line}", x) for line, x in found.items()]
+
+
+def _doubt_idle_keys(plan: Plan) -> None:
+    net, heads = plan.net, plan.heads
+    is_short = net.ema_kind == "darknet" and net.max_batches <= 2000
+    for name, is_idle, remedy in (
+        ("ema_alpha", is_short, "in 2000 iterations or fewer; add ema_kind=yolov5"),
+        ("dynamic_minibatch", not (heads and heads[-1].random), "without random in the last head"),
+        ("cutmix", heads, "for a detector; use box_cutmix"),
+        ("angle", heads, "for a detector; use box_rotation"),
+        ("mixup", net.mixup == 1 and not net.uses_mixup, "beside mosaic or cutmix"),
+    ):
+        if getattr(net, name) and is_idle:
+            warn(f"{name} does nothing {remedy}", net.place_of(name))
+    if not net.learning_rate:
+        warn("at a rate of 0 nothing is learnt; raise it", net.place_of("learning_rate"))
 
 
 def _doubt_head(plan: Plan, head: Head) -> None:

@@ -74,7 +74,8 @@ def _check_weights(report: Report, plan: Plan, path: Path) -> None:
         if not plan.net.auto_anchor:  # or training finds the weights' anchors again
             with recoverable():
                 weights.require_anchors(plan)
-    report.add("note", "weights", DarknetError(text, path))
+    if not report.count("error"):  # or the cfg's mistake would be put down to the weights
+        report.add("note", "weights", DarknetError(text, path))
     if done >= total > 0 and not weights.trained_classes:
         warn(f"it is past max_batches={total}; to train it, add -clear", path)
     require_nothing_frozen(plan, weights.missing)

@@ -23,8 +23,10 @@ def run(arguments: Namespace) -> int:
     data, count = load_data_file(arguments.data), arguments.num_of_clusters
     width, height = arguments.width, arguments.height
     if arguments.cfg:
-        net = load_plan(arguments.cfg, arguments.set).net
-        width, height = width or net.width, height or net.height
+        plan = load_plan(arguments.cfg, arguments.set)
+        width, height = width or plan.net.width, height or plan.net.height
+        count = count or max((head.num for head in plan.heads), default=0)
+    count = count or 5
     if not (width and height):
         raise DarknetError("give the network's size, as in -width 416 -height 416")
     classes = _class_count(data)

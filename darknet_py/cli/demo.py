@@ -77,6 +77,8 @@ class _Outputs:
         )
         for path in filter(None, (video, objects)):
             refuse_overwriting(path, [*project.files, *filter(None, [source.path])])
+        if video and objects and video.resolve() == objects.resolve():
+            raise DarknetError("the video and the JSON need different names", video)
         if prefix:
             _prepare_series(prefix, source)
 

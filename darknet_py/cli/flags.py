@@ -25,7 +25,7 @@ def _ranged(
 
 _fraction = _ranged(float, 0, 1, "a number from 0 to 1")
 _side = _ranged(int, 1, 16384, "1 to 16384")
-whole_number = _ranged(int, 0, 2**63 - 1, "a whole number, 0 or more")
+whole_number = _ranged(int, 0, 2**63 - 1, "a whole number, 0 or more, of up to 18 digits")
 
 
 def _points(text: str) -> float:
@@ -70,7 +70,9 @@ FLAGS: dict[str, dict[str, Any]] = {
     "mAP_epochs": _value(whole_number, 4, "N", "epochs between mAP runs"),
     "show_imgs": _switch("save the first augmented samples, with their boxes, as aug_*.jpg"),
     "seed": _value(whole_number, None, "N", "decides every random choice; 0, or the resumed run's"),
-    "cache": _value(whole_number, None, "MB", "keep decoded images if all fit in this; 2000"),
+    "cache": _value(
+        whole_number, None, "MB", "keep decoded images if all fit in this, for each device; 2000"
+    ),
     "compile": _switch("fuse batch norm and activations with torch.compile"),
     "tensorboard": _switch("write TensorBoard's events beside the weights"),
     "workers": _value(_ranged(int, 0, 256, "0 to 256"), None, "N", "processes that load images"),
@@ -104,7 +106,9 @@ FLAGS: dict[str, dict[str, Any]] = {
     "host": _value(str, "127.0.0.1", "ADDRESS", "where to serve; 0.0.0.0 lets other machines in"),
     "time_limit_sec": _value(_ranged(float, 0, 4e6, "seconds"), None, "N", "stop after this long"),
     "benchmark": _switch("repeat the first frame, without drawing"),
-    "num_of_clusters": _value(_ranged(int, 1, 1000, "1 to 1000"), 5, "N", "anchors to fit"),
+    "num_of_clusters": _value(
+        _ranged(int, 1, 1000, "1 to 1000"), None, "N", "anchors to fit: the cfg's num, or 5"
+    ),
     "width": _value(_side, None, "N", "the network's width"),
     "height": _value(_side, None, "N", "the network's height"),
     "show": _switch("save the boxes and anchors as anchors.png"),

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from darknet_py.cfg.data_file import load_data_file
 from darknet_py.cfg.plan import load_plan
+from darknet_py.checks.cfg import warn_of_doubtful_lines
 from darknet_py.cli.arguments import command_line
 from darknet_py.cli.progress import Display, LogLines, ProgressBar
 from darknet_py.cli.terminal import complain, discard_output
@@ -19,6 +20,7 @@ from darknet_py.metrics.mean_ap import Criteria
 from darknet_py.signals import HANG_UP, handling, stop_signals
 from darknet_py.train.job import DEFAULT_CACHE_MB, Job
 from darknet_py.train.launch import train
+from darknet_py.train.preflight import require_trainable
 
 _EPOCHS_PER_TOPK = 2
 
@@ -56,6 +58,8 @@ def job_of(arguments: Namespace, validate: bool = False, epochs: int = 0) -> Job
 
 
 def _train(job: Job, arguments: Namespace) -> int:
+    require_trainable(job.plan)
+    warn_of_doubtful_lines(job.plan)
     with ExitStack() as stack:
         display = ProgressBar() if sys.stdout.isatty() else LogLines(bool(job.plan.heads))
         stack.enter_context(display)

@@ -75,6 +75,8 @@ class _Network:
         return latest
 
     def fitted(self, image: IMAGE, letter_box: bool) -> Floats:
+        if not isinstance(image, IMAGE):
+            raise DarknetError("give an IMAGE, from load_image or make_image")
         if image.c != (channels := self.model.plan.net.channels):
             raise DarknetError(f"the image has {image.c} channels; the network takes {channels}")
         return _resized(planes_of(image), self.size, letter_box)[None]
@@ -152,7 +154,7 @@ def copy_image_from_bytes(im: IMAGE, data: Any) -> None:
         data = string_at(data, im.h * im.w * im.c)
     values = np.frombuffer(data, np.uint8)
     if len(values) != im.h * im.w * im.c:
-        raise DarknetError(f"{len(values)} bytes do not fill an image of {im.w}x{im.h}x{im.c}")
+        raise DarknetError(f"{len(values)} bytes do not fit an image of {im.w}x{im.h}x{im.c}")
     interleaved = values.reshape(im.h, im.w, im.c)
     np.divide(interleaved.transpose(2, 0, 1), np.float32(255), out=planes_of(im))
 

@@ -10,7 +10,15 @@ from typing import NamedTuple
 
 from darknet_py.cfg.plan import Plan
 from darknet_py.errors import DarknetError
-from darknet_py.experiments.trial import Scores, Watch, fingerprint, run_trial, unwatched
+from darknet_py.experiments.trial import (
+    Scores,
+    Watch,
+    fingerprint,
+    inputs_fingerprint,
+    require_one_launch,
+    run_trial,
+    unwatched,
+)
 from darknet_py.files import read_lines, replacing
 from darknet_py.train.job import Job
 from darknet_py.train.preflight import require_trainable
@@ -38,9 +46,12 @@ def ablate(
         require_trainable(own.plan)
         own.data.class_names(own.plan)
         read_start(own)
+    require_one_launch()
+    inputs = inputs_fingerprint(job)
     for seed in seeds:
         for name, own in jobs.items():
-            place = folder / f"{re.sub(r'[^A-Za-z0-9]+', '_', name)[:40]}-{fingerprint(own)}"
+            slug = re.sub(r"[^A-Za-z0-9]+", "_", name)[:40]
+            place = folder / f"{slug}-{fingerprint(inputs, own.plan.text())}"
             path = place / f"seed_{seed}" / "scores.json"
             if not path.exists():
                 scores = run_trial(
@@ -63,7 +74,7 @@ def table(results: Sequence[Result]) -> str:
     for name in dict.fromkeys(result.variant for result in results):
         runs = [result.scores for result in results if result.variant == name]
         finished = [scores for scores in runs if scores]
-        lost = f" ({len(runs) - len(finished)} more diverged)" if finished != runs else ""
+        lost = f" of {len(runs)}; the rest diverged" if finished != runs else ""
         cells = [_spread([100 * scores[metric] for scores in finished]) for metric in metrics]
         rows.append([name.replace("|", "\\|"), *cells, f"{len(finished)}{lost}"])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

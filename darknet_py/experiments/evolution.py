@@ -2,17 +2,26 @@
 
 import shutil
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import optuna
+from filelock import FileLock, Timeout
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from optuna.trial import TrialState
 
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, warn
 from darknet_py.experiments.genes import Gene
-from darknet_py.experiments.trial import Watch, fingerprint, run_trial, unwatched
+from darknet_py.experiments.trial import (
+    Watch,
+    fingerprint,
+    inputs_fingerprint,
+    require_one_launch,
+    run_trial,
+    unwatched,
+)
 from darknet_py.files import make_folder, replacing
 from darknet_py.plots.png import write_png
 from darknet_py.plots.search import search_figure
@@ -20,6 +29,7 @@ from darknet_py.train.job import Job
 from darknet_py.train.preflight import require_trainable
 
 _VERSION = 1
+_LOCK, _BEGUN = "trial.lock", "trial.begun"
 
 
 class Trial(NamedTuple):
@@ -37,7 +47,9 @@ class Search:
         require_trainable(job.plan)
         self._job, self._genes = job, genes
         self.metric = "AP" if job.plan.heads else "top-1"
-        name = f"{job.plan.name}_evolve-{fingerprint(job, genes, job.seed or 0)}"
+        require_one_launch()
+        identity = fingerprint(inputs_fingerprint(job), job.plan.text(), genes, job.seed or 0)
+        name = f"{job.plan.name}_evolve-{identity}"
         self.folder = make_folder(parent / name)
         self.cfg, self.plot = (self.folder / f"{job.plan.name}-evolved.{x}" for x in ("cfg", "png"))
 
@@ -66,30 +78,56 @@ class Search:
 
     def run(self, total: int, population: int, watch: Watch = unwatched) -> Iterator[Trial]:
         """Until `total` trials have finished, here or elsewhere. The first is the cfg's own."""
-        study, job = self._study, self._job
-        study.enqueue_trial({x.key: x.value_in(job.plan) for x in self._genes}, skip_if_exists=True)
+        own = {gene.key: gene.value_in(self._job.plan) for gene in self._genes}
+        self._study.enqueue_trial(own, skip_if_exists=True)
         while len(self.trials) < total:
-            trial = study.ask()
+            self._take_back_abandoned()
+            trial = self._study.ask()
             # A seed for each trial, so that neither a restart nor another worker repeats one.
-            seed = ((job.seed or 0) * 100_003 + trial.number) % 2**32
-            study.sampler = optuna.samplers.NSGAIISampler(population_size=population, seed=seed)
+            seed = ((self._job.seed or 0) * 100_003 + trial.number) % 2**32
+            self._study.sampler = optuna.samplers.NSGAIISampler(
+                population_size=population, seed=seed
+            )
             values = {gene.key: gene.draw(trial) for gene in self._genes}
-            folder = self.folder / f"trial_{trial.number}"
-            try:
-                own = replace(job, plan=job.plan.with_keys(_overrides(values)))
-                fitness = run_trial(own, folder, f"trial {trial.number}", watch).get(self.metric, 0)
-            except BaseException:
-                study.tell(trial, state=TrialState.FAIL)
-                study.enqueue_trial(values)
-                raise
-            finally:
-                shutil.rmtree(folder, ignore_errors=True)
-            study.tell(trial, fitness)
+            folder = make_folder(self.folder / f"trial_{trial.number}")
+            with FileLock(folder / _LOCK):
+                (folder / _BEGUN).touch()
+                fitness = self._fitness(values, folder, f"trial {trial.number}", watch)
+                self._study.tell(trial, fitness)
+            shutil.rmtree(folder, ignore_errors=True)
             self.save()
             yield Trial(trial.number, fitness, values)
 
+    def _fitness(self, values: dict[str, Any], folder: Path, title: str, watch: Watch) -> float:
+        try:
+            plan = self._job.plan.with_keys(_overrides(values))
+            require_trainable(plan)
+        except DarknetError as error:
+            warn(f"{title} scores 0: {error}")
+            return 0
+        return run_trial(replace(self._job, plan=plan), folder, title, watch).get(self.metric, 0)
+
+    def _take_back_abandoned(self) -> None:
+        """A trial whose worker has stopped, however that came, is queued again."""
+        for trial in self._study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
+            folder = self.folder / f"trial_{trial.number}"
+            if (folder / _BEGUN).exists():
+                with suppress(Timeout, FileNotFoundError):
+                    with FileLock(folder / _LOCK, timeout=0):
+                        (folder / _BEGUN).unlink()
+                        ended = self._study.tell(
+                            trial.number, state=TrialState.FAIL, skip_if_finished=True
+                        )
+                        if ended.state == TrialState.FAIL:
+                            self._study.enqueue_trial(trial.params)
+                    shutil.rmtree(folder, ignore_errors=True)
+
     def save(self) -> None:
-        with replacing(self.cfg) as file:
+        # While every trial has scored 0, the best may be one that cannot be built.
+        with (
+            suppress(DarknetError) if not self.best.fitness else nullcontext(),
+            replacing(self.cfg) as file,
+        ):
             file.write(self._job.plan.with_keys(_overrides(self.best.values)).text().encode())
         numbers, fitnesses, values = zip(*self.trials, strict=True)
         columns = {gene.key: [own[gene.key] for own in values] for gene in self._genes}

@@ -21,7 +21,7 @@ def detector(job: Job) -> Variants:
     def heads(*keys: str) -> list[str]:
         return [f"{head.index}.{key}" for head in plan.heads for key in keys]
 
-    total = plan.net.max_batches
+    total, ours = plan.net.max_batches, ("train_rule=darknet", "true_gradient=0")
     bare = plan.with_keys(
         [
             *("net.mosaic=0", "net.dynamic_minibatch=0", "net.auto_anchor=0"),
@@ -40,6 +40,12 @@ def detector(job: Job) -> Variants:
                 "iou_normalizer=0.75",
             ),
             *_batch_norm(plan, 1),
+            *(
+                f"{x.index}.{key}"
+                for x in plan.heads
+                for key in ours
+                if key.partition("=")[0] in x.extensions()
+            ),
         ]
     )
     sizes = box_sizes(load_dataset(job.data.existing("train"), plan.classes), plan)

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from darknet_py.data.classified import load_classified
-from darknet_py.errors import Diverged
+from darknet_py.data.dataset import load_dataset
+from darknet_py.errors import DarknetError, Diverged
 from darknet_py.files import explained
 from darknet_py.infer.classification import running_accuracy
 from darknet_py.infer.evaluation import evaluate, load_validation_set
@@ -20,7 +21,7 @@ from darknet_py.metrics.mean_ap import Criteria
 from darknet_py.official import or_downloaded
 from darknet_py.train.events import Listener
 from darknet_py.train.job import Job
-from darknet_py.train.launch import train
+from darknet_py.train.launch import is_under_torchrun, train
 
 Scores = dict[str, float]  # empty if the training diverged
 Guard = Callable[[], AbstractContextManager[Any]]
@@ -57,12 +58,28 @@ def run_trial(job: Job, folder: Path, title: str, watch: Watch) -> Scores:
     return dict(zip(("AP", "AP50", "AP75"), coco.score().figures, strict=False))
 
 
-def fingerprint(job: Job, *more: object) -> str:
-    """Results count only for the same cfg, lists, start and precision."""
-    digest = hashlib.sha256(repr((job.plan.text(), job.precision, more)).encode())
-    start = [or_downloaded(job.weights)] if job.weights else []
-    for path in (job.data.existing("train"), job.data.valid, *start):
-        with explained("read it", path):
-            listing = sorted(x.name for x in path.iterdir()) if path.is_dir() else None
-            digest.update(path.read_bytes() if listing is None else repr(listing).encode())
-    return digest.hexdigest()[:8]
+def require_one_launch() -> None:
+    if is_under_torchrun():
+        raise DarknetError("experiments do not run under torchrun; use -gpus, or several workers")
+
+
+def inputs_fingerprint(job: Job) -> str:
+    """Results count only for the same images, labels, first weights and precision."""
+    digest, data, plan = hashlib.sha256(job.precision.encode()), job.data, job.plan
+    for source in (data.existing("train"), data.valid):
+        if plan.heads:
+            labelled = load_dataset(source, plan.classes)
+            images, truths = labelled.images, labelled.all_truths.tobytes()
+        else:
+            classified = load_classified(source, data.class_labels(plan))
+            images, truths = classified.images, classified.classes.tobytes()
+        files = [(x.name, x.is_file() and x.stat().st_size) for x in map(Path, images)]
+        digest.update(ascii(files).encode() + truths)
+    if job.weights:
+        with explained("read it", job.weights):
+            digest.update(or_downloaded(job.weights).read_bytes())
+    return digest.hexdigest()
+
+
+def fingerprint(*facts: object) -> str:
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:8]

@@ -3,6 +3,7 @@
 import ctypes
 import platform
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib.util import find_spec
@@ -12,7 +13,12 @@ from darknet_py.cfg.plan import Plan
 from darknet_py.errors import DarknetError, excerpt, warn
 from darknet_py.files import StrPath
 from darknet_py.infer.engine import Engine
-from darknet_py.infer.sessions import onnxruntime_session, openvino_precisions, openvino_session
+from darknet_py.infer.sessions import (
+    Session,
+    onnxruntime_session,
+    openvino_precisions,
+    openvino_session,
+)
 from darknet_py.weights import Weights, read_weights
 
 # The fastest on a CPU comes first.
@@ -51,12 +57,15 @@ class Runtime:
         from darknet_py.infer.calibration import calibrate
         from darknet_py.infer.graph_engine import GraphEngine
 
-        start, int8 = openvino_session if backend == "openvino" else onnxruntime_session, None
+        start: Callable[[bytes], Session] = (
+            openvino_session if backend == "openvino" else onnxruntime_session
+        )
+        int8 = None
         if self.precision == "int8":
             int8 = calibrate(plan, weights, self.calibration, start)
         elif self.precision == "bf16":
             if "bf16" in openvino_precisions():
-                start = partial(openvino_session, precision="bf16")
+                start = partial(openvino_session, in_bf16=True)
             else:
                 warn("this CPU has no bf16 instructions, so it runs in fp32")
         return GraphEngine(plan, weights, start, int8)

@@ -14,10 +14,10 @@ Session = Callable[[Floats], list[Floats]]  # its outputs last only until the ne
 _OPENVINO_CONVERTER = "openvino.tools.ovc"
 
 
-def openvino_session(model: bytes, precision: str = "fp32") -> Session:
+def openvino_session(model: bytes, in_bf16: bool = False) -> Session:
     core = _openvino_core()
     # Unless told, it computes in bf16 wherever the CPU can.
-    hint = {"bf16": "bf16", "fp16": "f16"}.get(precision, "f32")
+    hint = "bf16" if in_bf16 else "f32"
     settings = {"INFERENCE_PRECISION_HINT": hint, "ENABLE_CPU_PINNING": False}
     request = core.compile_model(core.read_model(model), "CPU", settings).create_infer_request()
 
@@ -33,7 +33,7 @@ def openvino_precisions() -> set[str]:
     return {name.lower() for name in found}
 
 
-def onnxruntime_session(model: bytes, precision: str = "fp32") -> Session:
+def onnxruntime_session(model: bytes) -> Session:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read once, as the library loads
     import onnxruntime
 

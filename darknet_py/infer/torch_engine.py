@@ -3,6 +3,7 @@
 import copy
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -21,8 +22,10 @@ from darknet_py.nn.network import Network
 from darknet_py.weights import Weights
 
 _Pass = Callable[[Tensor], tuple[Tensor, Tensor]]
+_TURN = threading.Lock()  # cuDNN's settings are global, and a CUDA graph has one set of buffers
 _GRAPHS_KEPT = 4
 _WARM_UP_PASSES = 2
+_MOST_BYTES_TO_MOVE = 50 * 10**6  # of one image, which the device holds as floats
 
 
 class TorchEngine(Engine):
@@ -40,25 +43,24 @@ class TorchEngine(Engine):
                     module.to(compute.dtype)
         self._graphs: dict[torch.Size, _Pass] = {}
         self._last_shape = torch.Size()
-        self._turn = threading.Lock()  # a CUDA graph has one set of buffers
 
     @torch.inference_mode()
     def __call__(self, inputs: Floats) -> Floats:
-        with self._turn:
+        with _TURN:
             return self._run(torch.from_numpy(inputs).to(self.compute.device)).cpu().numpy()
 
     @torch.inference_mode()
     def likely_rows(
         self, images: Sequence[Pixels], letter_box: bool, thresh: float
     ) -> list[Floats]:
-        if self.compute.device.type == "cpu":
+        if self.compute.device.type == "cpu" or max(x.size for x in images) > _MOST_BYTES_TO_MOVE:
             return super().likely_rows(images, letter_box, thresh)
         return self.likely_rows_on_device(images, letter_box, thresh)
 
     def likely_rows_on_device(
         self, images: Sequence[Pixels], letter_box: bool, thresh: float
     ) -> list[Floats]:
-        with self._turn:
+        with _TURN:
             rows = self._run(torch.cat([self._fitted(image, letter_box) for image in images]))
             places = (rows[..., OBJECTNESS] > thresh).nonzero()
             found = torch.cat([places[:, :1], rows[places[:, 0], places[:, 1]]], 1).cpu().numpy()
@@ -86,12 +88,13 @@ class TorchEngine(Engine):
         return outputs
 
     def _pass_for(self, images: Tensor) -> _Pass:
-        """A shape gets a CUDA graph when it comes twice in a row."""
+        """One image or a full batch gets a CUDA graph when its shape comes twice in a row."""
         shape, is_repeated = images.shape, images.shape == self._last_shape
         self._last_shape = shape
-        has_room = len(self._graphs) < _GRAPHS_KEPT
-        if self.compute.is_cuda and is_repeated and has_room and shape not in self._graphs:
-            with self.compute.tuned(repeated=True):
+        is_usual = self.compute.is_cuda and is_repeated and len(images) in (1, self.batch_size)
+        if is_usual and shape not in self._graphs and len(self._graphs) < _GRAPHS_KEPT:
+            self._graphs[shape] = self._pass
+            with suppress(RuntimeError):  # such as no memory for the graph's own pool
                 self._graphs[shape] = _recorded(self._pass, images)
         return self._graphs.get(shape, self._pass)
 

@@ -24,7 +24,10 @@ class DarknetLoss(nn.Module):
 
     def forward(self, heads: Sequence[Tensor], labels: Sequence[Tensor], images: Tensor) -> Tensor:
         """`labels` has an (N, 5) tensor for each image, with a label file's columns."""
-        rows = [torch.as_tensor(own, dtype=torch.float32).reshape(-1, 5) for own in labels]
+        rows = [torch.as_tensor(own, dtype=torch.float32) for own in labels]
+        if any(own.numel() and own.shape[-1] != 5 for own in rows):
+            raise DarknetError("give each image its own (N, 5) labels of class, x, y, w and h")
+        rows = [own.reshape(-1, 5) for own in rows]
         if len(rows) != len(images):
             raise DarknetError(f"there are {len(images)} images, but labels for {len(rows)}")
         # One more, so that a batch without any box still has a row.

@@ -1,7 +1,8 @@
 """Where a network runs, and in what precision."""
 
+import gc
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,10 +38,30 @@ class Compute:
         if not self.is_cuda:
             yield
             return
-        # cuDNN would otherwise compute fp32 convolutions with 10-bit mantissas.
-        flags = torch.backends.cudnn.flags(enabled=True, benchmark=repeated, allow_tf32=False)
-        with torch.cuda.device(self.device), flags:
+        with torch.cuda.device(self.device), cudnn_settings(repeated, self.dtype == torch.float32):
             yield
+
+    def release_memory(self) -> None:
+        if self.is_cuda:
+            gc.collect()
+            torch.cuda.empty_cache()
+
+
+@contextmanager
+def cudnn_settings(benchmark: bool, is_exact: bool) -> Iterator[None]:
+    """Unless it `is_exact`, cuDNN computes fp32 convolutions with 10-bit mantissas."""
+    cudnn: Any = torch.backends.cudnn
+    wanted: list[tuple[Any, str, object]] = [(cudnn, "benchmark", benchmark)]
+    if is_exact:
+        try:
+            wanted += [(cudnn, "allow_tf32", False)] if cudnn.allow_tf32 else []
+        except RuntimeError:  # a program that uses torch's newer switches may not read the older
+            wanted.append((cudnn.conv, "fp32_precision", "ieee"))
+    with ExitStack() as undo:
+        for owner, name, value in wanted:
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        yield
 
 
 def choose_compute(device: str | torch.device, precision: str, *, training: bool) -> Compute:

@@ -16,7 +16,7 @@ from darknet_py.nn import joins, pointwise, resampling, weighted
 from darknet_py.nn.crop import Crop
 from darknet_py.nn.dropout import Dropout
 from darknet_py.nn.heads import GaussianHead, Head, RegionHead, YoloHead
-from darknet_py.nn.module import LayerModule
+from darknet_py.nn.module import LayerModule, size_of
 from darknet_py.nn.weighted import Convolution
 from darknet_py.weights import (
     CURRENT_VERSION,
@@ -109,7 +109,12 @@ class Network(nn.Module):
 
     def forward(self, images: Tensor) -> list[Tensor]:
         """The input of each head, or the last layer's output if there is none."""
-        return self.outputs_of(self.plan.raw_outputs, images)
+        try:
+            return self.outputs_of(self.plan.raw_outputs, images)
+        except RuntimeError:
+            if images.ndim == 4:
+                self.plan.at_size(*size_of(images))  # explains a size that does not fit
+            raise
 
     def layer_outputs(self, images: Tensor) -> list[Tensor]:
         """One tensor per cfg layer. A head's is activated, as in Darknet."""

@@ -20,6 +20,7 @@ _OUR_FOLDERS = ("backup", "results")
 class Annotation(NamedTuple):
     """One image's boxes, in pixels."""
 
+    source: Path
     file_name: str
     size: tuple[float, float]
     boxes: list[tuple[str, float, float, float, float]]  # class name, left, top, width, height
@@ -72,7 +73,11 @@ class Tree:
     def split_of(self, *paths: Path) -> str | None:
         """By the last word such as train or val in the first of `paths` that has one."""
         for path in paths:
-            words = re.findall("[a-z]+", path.relative_to(self.root).as_posix().lower())
+            text = path.relative_to(self.root).as_posix().lower()
+            # A folder such as covid_test is no split.
+            words = re.findall(
+                "[a-z]+", re.sub(r"[_ -]test(?![^/]*\.\w+$)|test[_ ](?=[a-z])", "", text)
+            )
             if found := [_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS]:
                 return found[-1]
         return None

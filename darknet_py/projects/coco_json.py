@@ -1,6 +1,6 @@
 """Reads COCO's JSON."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from pathlib import Path
 
 from darknet_py.errors import DarknetError, warn
@@ -12,28 +12,34 @@ def read_coco(path: Path) -> tuple[list[str], list[Annotation]]:
     """The class names in the order of their ids, and the images. Crowd boxes are left out."""
     with coco_file(path) as coco:
         categories = sorted(coco["categories"], key=lambda category: category["id"])
+        used = {str(one["category_id"]) for one in coco["annotations"]}
+        # Roboflow adds the parent of all categories, which has no boxes.
+        parents = {
+            x.get("supercategory") for x in categories if x.get("supercategory") != x["name"]
+        }
+        categories = [x for x in categories if x["name"] not in parents or str(x["id"]) in used]
         names = clean_names((category["name"] for category in categories), path)
         uses = Counter(names)
         name_of = {
-            category["id"]: name if uses[name] == 1 else f"{name} {category['id']}"
+            str(category["id"]): name if uses[name] == 1 else f"{name} {category['id']}"
             for category, name in zip(categories, names, strict=True)
         }
-        boxes = defaultdict(list)
-        for one in coco["annotations"]:
-            if not one.get("iscrowd"):
-                left, top, width, height = map(float, one["bbox"])
-                boxes[one["image_id"]].append(
-                    (name_of[one["category_id"]], left, top, width, height)
-                )
-        images = [
-            Annotation(
-                x["file_name"],
-                (float(x.get("width") or 0), float(x.get("height") or 0)),
-                boxes[x["id"]],
+        images = {
+            str(x["id"]): Annotation(
+                path, x["file_name"], (float(x.get("width") or 0), float(x.get("height") or 0)), []
             )
             for x in coco["images"]
-        ]
-    return list(name_of.values()), images
+        }
+        strays = [one for one in coco["annotations"] if str(one["image_id"]) not in images]
+        for one in coco["annotations"]:
+            if not one.get("iscrowd") and (image := images.get(str(one["image_id"]))):
+                left, top, width, height = map(float, one["bbox"])
+                image.boxes.append((name_of[str(one["category_id"])], left, top, width, height))
+        if len(images) < len(coco["images"]):
+            raise DarknetError("several of its images have the same id", path)
+    if strays:
+        warn(f"{len(strays)} boxes are left out: no image has their image_id", path)
+    return list(name_of.values()), list(images.values())
 
 
 def coco_files(tree: Tree) -> list[Path]:

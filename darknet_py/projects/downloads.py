@@ -41,7 +41,7 @@ def download(url: str, path: Path, sha256: str | None, counting: Counting) -> No
         response = urlopen(url, timeout=_PATIENCE_SECONDS)
     except (OSError, ValueError, HTTPException) as error:
         cause = f"cannot download it: {getattr(error, 'reason', error)}"
-        raise DarknetError(f"{cause}; check the network, or give a -mirror", url) from None
+        raise DarknetError(f"{cause}; check the network, or try another -mirror", url) from None
     digest, length = hashlib.sha256(), int(response.headers.get("Content-Length", 0))
     with response, replacing(path) as file, counting(path.name, -(-length // _CHUNK)) as advance:
         try:

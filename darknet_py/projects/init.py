@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,11 +14,11 @@ from darknet_py.data.anchors import better_anchors, box_sizes
 from darknet_py.data.dataset import Dataset
 from darknet_py.data.labels import read_labels
 from darknet_py.data.lists import find_label, label_to_write
-from darknet_py.errors import DarknetError, excerpt, warn
+from darknet_py.errors import DarknetError, warn
 from darknet_py.files import bundled_cfg, explained, make_folder
-from darknet_py.media.images import upright_size
 from darknet_py.projects import coco_json, voc_xml, yolo_text
-from darknet_py.projects.annotated import Annotated, Annotation, Box, Item, Tree
+from darknet_py.projects.annotated import Annotated, Box, Item, Tree
+from darknet_py.projects.converting import as_truths, converted, has_labels
 from darknet_py.projects.guide import for_dataset
 from darknet_py.projects.layout import holds_other_lines, label_lines, require_free, write_lines
 
@@ -51,8 +50,15 @@ def init_project(source: Path, wishes: Wishes) -> NewProject:
     if not (dataset.items and dataset.names):
         raise DarknetError(f"its {dataset.format} has no image with a box", source)
     names = wishes.names or dataset.names
-    train, valid = _split(dataset.items, wishes.seed, source)
-    boxes = {x.image: _boxes(x.image, x.annotation, names) for x in dataset.items if x.annotation}
+    if (
+        not dataset.items[0].annotation
+        and names != dataset.names
+        and sorted(names) == sorted(dataset.names)
+    ):
+        raise DarknetError("its labels number the classes in another order than -names", source)
+    boxes = converted(dataset.items, names)
+    items = [item for item in dataset.items if not item.annotation or item.image in boxes]
+    train, valid = _split(items, wishes.seed, source)
     plan = for_dataset(template, len(names), len(train), wishes.overrides)
     if wishes.fits_anchors:
         plan = _with_fitted_anchors(plan, train, boxes)
@@ -60,7 +66,7 @@ def init_project(source: Path, wishes: Wishes) -> NewProject:
     # Named after the folder, since a path is tried from the working directory first.
     stem = re.sub(r"[^\w-]+", "_", root.resolve().name) or "project"
     files = {
-        label_to_write(x): label_lines(own) for x, own in boxes.items() if not _has_labels(x, own)
+        label_to_write(x): label_lines(own) for x, own in boxes.items() if not has_labels(x, own)
     }
     keys = {"train": f"{stem}_train.txt", "valid": f"{stem}_valid.txt", "names": f"{stem}.names"}
     for key, images in (("train", train), ("valid", valid)):
@@ -93,11 +99,15 @@ def _read(source: Path, names: list[str] | None) -> tuple[Path, Annotated]:
         raise DarknetError("there is no image in it", source)
     if files := yolo_text.yaml_files(tree):
         return source, yolo_text.from_ultralytics(files[0])
-    is_darknet = yolo_text.names_file(tree) and any(map(find_label, tree.images))
-    if not is_darknet and (files := coco_json.coco_files(tree)):
-        return source, coco_json.from_coco(tree, files)
-    if not is_darknet and (files := voc_xml.voc_files(tree)):
-        return source, voc_xml.from_voc(tree, files)
+    jsons, xmls = coco_json.coco_files(tree), voc_xml.voc_files(tree)
+    if not (yolo_text.names_file(tree) and any(map(find_label, tree.images))):
+        if jsons or xmls:
+            return source, coco_json.from_coco(tree, jsons) if jsons else voc_xml.from_voc(
+                tree, xmls
+            )
+    elif jsons or xmls:
+        cause = "it is not read, as there are Darknet labels and names; delete those to convert it"
+        warn(cause, (jsons or xmls)[0])
     return source, yolo_text.from_darknet(tree, names)
 
 
@@ -121,37 +131,10 @@ def _split(items: list[Item], seed: int, source: Path) -> tuple[list[Path], list
     ]
 
 
-def _boxes(image: Path, annotation: Annotation, names: list[str]) -> list[Box]:
-    if unknown := [box[0] for box in annotation.boxes if box[0] not in names]:
-        raise DarknetError(f"its class {excerpt(unknown[0])} is not among the -names", image)
-    if min(annotation.size) <= 0:
-        annotation = annotation._replace(size=upright_size(image))
-    elif annotation.size[0] != annotation.size[1]:
-        with suppress(DarknetError):  # check reports it
-            if upright_size(image) == annotation.size[::-1]:
-                warn("it was labelled without its EXIF rotation, so its boxes will not fit", image)
-    return annotation.numbered({name: number for number, name in enumerate(names)})
-
-
-def _has_labels(image: Path, boxes: list[Box]) -> bool:
-    """Whether its label file says the same already, in whatever notation."""
-    path = find_label(image)
-    truths, wanted = read_labels(path, 2**24).truths if path else None, _as_truths(boxes)
-    return (
-        truths is not None
-        and truths.shape == wanted.shape
-        and np.allclose(truths, wanted, atol=1e-4)
-    )
-
-
-def _as_truths(boxes: list[Box]) -> Floats:
-    return np.array([(*box, class_id) for class_id, box in boxes], np.float32).reshape(-1, 5)
-
-
 def _with_fitted_anchors(plan: Plan, images: list[Path], boxes: dict[Path, list[Box]]) -> Plan:
     def truths(image: Path) -> Floats:
         path = None if image in boxes else find_label(image)
-        return read_labels(path, plan.classes).truths if path else _as_truths(boxes.get(image, []))
+        return read_labels(path, plan.classes).truths if path else as_truths(boxes.get(image, []))
 
     dataset = Dataset(plan.path, images, list(map(truths, images)))
     return plan.with_keys(better_anchors(box_sizes(dataset, plan), plan))

@@ -19,7 +19,7 @@ _IMAGE_SETS = {
 
 def voc_files(tree: Tree) -> list[Path]:
     return [
-        x for x in tree.ending_in(".xml") if b"annotation" in x.read_bytes().replace(b"\0", b"")
+        x for x in tree.ending_in(".xml") if b"<annotation" in x.read_bytes().replace(b"\0", b"")
     ]
 
 
@@ -28,13 +28,13 @@ def from_voc(tree: Tree, files: list[Path]) -> Annotated:
     for name, split in _IMAGE_SETS.items():
         for path in (x for x in tree.files if x.name == name and x.parent.name == "Main"):
             splits.update(dict.fromkeys((line.strip() for line in read_lines(path)), split))
-    items, absent = [], []
+    items, absent, stems = [], [], {path.stem for path in files}
     for path in files:
         annotation = _read(path)
         # The name inside is often stale, as tools do not update it when files are renamed.
-        image = tree.image_called(f"{path.stem}.jpg", path) or tree.image_called(
-            annotation.file_name, path
-        )
+        image = tree.image_called(f"{path.stem}.jpg", path)
+        if not image and Path(annotation.file_name).stem not in stems:
+            image = tree.image_called(annotation.file_name, path)
         if image:
             items.append(
                 Item(image, splits.get(path.stem) or tree.split_of(path.parent), annotation)
@@ -45,6 +45,9 @@ def from_voc(tree: Tree, files: list[Path]) -> Annotated:
         warn(
             f"its image is not under {tree.root}; {len(absent)} such files are left out", absent[0]
         )
+    folders, annotated = {item.image.parent for item in items}, {item.image for item in items}
+    if bare := [x for x in tree.images if x.parent in folders and x not in annotated]:
+        warn(f"it has no XML file; {len(bare)} such images are left out", bare[0])
     names = sorted({box[0] for item in items if item.annotation for box in item.annotation.boxes})
     return Annotated("VOC XML", names, items)
 
@@ -65,6 +68,8 @@ def _read(path: Path) -> Annotation:
             pass
         raise DarknetError(f"<{tag}> is missing or is not a number", path)
 
+    if root.tag != "annotation":
+        raise DarknetError(f"<{root.tag}> is not Pascal VOC; export the dataset as that", path)
     boxes = []
     for one in root.findall("object"):
         if not number(one, "difficult", "0"):  # Darknet's own converter leaves those out
@@ -72,4 +77,4 @@ def _read(path: Path) -> Annotation:
             [name] = clean_names([one.findtext("name") or ""], path)
             boxes.append((name, min(x1, x2), min(y1, y2), abs(x2 - x1), abs(y2 - y1)))
     size = number(root, "size/width", "0"), number(root, "size/height", "0")
-    return Annotation((root.findtext("filename") or "").strip(), size, boxes)
+    return Annotation(path, (root.findtext("filename") or "").strip(), size, boxes)

@@ -82,7 +82,7 @@ def from_ultralytics(path: Path) -> Annotated:
             Item(image, split)
             for split, entries in (("train", content["train"]), ("valid", content.get("val") or []))
             for entry in ([entries] if isinstance(entries, str) else entries)
-            for image in _images(entry, content.get("path", ""), path)
+            for image in _images(entry, content.get("path", ""), path, split == "train")
         ]
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
@@ -94,7 +94,7 @@ def from_ultralytics(path: Path) -> Annotated:
     return Annotated("Ultralytics' data.yaml", clean_names(names, path), items)
 
 
-def _images(entry: str, base: str, path: Path) -> list[Path]:
+def _images(entry: str, base: str, path: Path, is_needed: bool) -> list[Path]:
     # `path:` is often another machine's, and Roboflow writes ../train/images for train/images.
     entry = entry.replace("\\", "/")
     places = (
@@ -108,5 +108,9 @@ def _images(entry: str, base: str, path: Path) -> list[Path]:
     )
     place = next((Path(os.path.normpath(x)) for x in places if x.exists()), None)
     if place is None:
-        raise DarknetError(f"{entry} is not found beside this file or under its path:", path)
+        cause = f"{entry} is not found, from this file's folder or from its path key"
+        if is_needed:
+            raise DarknetError(f"{cause}; correct the line train", path)
+        warn(f"{cause}; it is left out", path)
+        return []
     return Tree(place).images if place.is_dir() else read_image_list(place)

@@ -17,6 +17,10 @@ from darknet_py.files import explained
 from darknet_py.weights import read_seen
 
 ANCHORS_CFG = ".anchors.cfg"
+_OWN_ENDINGS = (
+    r"(?:_(\d+|last|best|final|ema)\.weights"
+    r"|_last\.(?:next-)?state|_log\.csv|_tensorboard|\.anchors\.cfg)"
+)
 _LOCK_SECONDS = 2  # for the processes of a run that has just been killed to go
 
 
@@ -25,13 +29,7 @@ class Checkpoints:
         self._folder = folder or data.folder("backup")
         self._name = plan.name
         self._net, self._cfg = plan.net, plan.path
-        weights, others = (
-            r"_(\d+|last|best|final|ema)\.weights",
-            r"_last\.(?:next-)?state|_log\.csv",
-        )
-        self._own_files = (
-            rf"{re.escape(plan.name)}(?:{weights}|{others}|_tensorboard|\.anchors\.cfg)"
-        )
+        self._own_files = re.escape(plan.name) + _OWN_ENDINGS
         is_long_detector_run = plan.heads and plan.net.max_batches >= 10000
         self._numbered_every = data.count("saveweights", 10000 if is_long_detector_run else 1000)
         self._last_every = data.count("savelast", 100)
@@ -45,23 +43,23 @@ class Checkpoints:
     def beside(self, ending: str) -> Path:
         return self._folder / f"{self._name}{ending}"
 
-    def due(self, before: int, iteration: int) -> list[Path]:
+    def due(self, before: int, iteration: int) -> list[str | int]:
         """After a step from iteration `before`. Several devices take several iterations at once."""
 
         def has_passed(period: int) -> bool:
             return iteration // period > before // period
 
-        numbered = [self.path(iteration)] if has_passed(self._numbered_every) else []
+        numbered = [iteration] if has_passed(self._numbered_every) else []
         # Darknet keeps no _last where the numbered files come as often; ours has the state.
-        return [*numbered, self.path("last")] if numbered or has_passed(self._last_every) else []
+        return [*numbered, "last"] if numbered or has_passed(self._last_every) else []
 
     @contextmanager
-    def locked(self, patience: float = _LOCK_SECONDS) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         """The system frees the lock when its process ends, however that happens."""
         lock = FileLock(self._folder / f".{self._name}.lock")
         with explained("lock it", self._folder):
             try:
-                lock.acquire(patience)
+                lock.acquire(_LOCK_SECONDS)
             except Timeout:
                 raise DarknetError(
                     f"another run is writing {self._name}'s checkpoints here; stop it, or give "
@@ -76,21 +74,23 @@ class Checkpoints:
         finally:
             lock.release()
 
-    def set_aside_other_runs(self, start: Path | None, seen: int) -> Path | None:
+    def set_aside_other_runs(self, start: Path | None, seen: int, is_exact: bool) -> Path | None:
         """Move what this run would overwrite to a dated subfolder, and return that if any.
 
         A run that continues from one of these files, after `seen` images, keeps its `_best` and
-        the files of its own past.
+        the files of its own past. It repeats its log's last rows only if it `is_exact`.
         """
         with explained("move earlier checkpoints", self._folder):
             matches = (re.fullmatch(self._own_files, file.name) for file in self._folder.iterdir())
             tags = {self._folder / match[0]: match[1] or "" for match in matches if match}
             resumed = [file for file in tags if seen and start and start.samefile(file)]
             files = [f for f, tag in tags.items() if not resumed or self._is_at_risk(tag, seen)]
-            # A log stays with the run that goes on, and a state with its weights.
-            if resumed and self.path("last") in files:
-                files += [f for f in tags if f.suffix in (".state", ".next-state")]
             staying = [*resumed, *(file for file in files if file.samefile(self._cfg))]
+            if resumed and self.path("last") in files:
+                companions = (f for f in tags if f.suffix.endswith("state") or tags[f] == "ema")
+                files += companions
+            if resumed and not is_exact and (log := self.beside("_log.csv")) in tags:
+                files, staying = [*files, log], [*staying, log]
             if not files:
                 return None
             aside = self._folder / datetime.now().strftime("%Y-%m-%d_%H-%M-%S.%f")

@@ -17,7 +17,7 @@ from typing import Any
 import torch
 from torch import distributed as dist
 
-from darknet_py.errors import DarknetError, DarknetWarning
+from darknet_py.errors import DarknetError, DarknetWarning, Diverged
 from darknet_py.nn.compute import choose_compute
 from darknet_py.signals import handling, stop_signals
 from darknet_py.train.events import Listener
@@ -33,7 +33,7 @@ def train(
 ) -> Outcome:
     """`guard` is entered once everything is checked, round the run itself."""
     devices = job.device.strip(",").split(",")
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "RANK" in os.environ:
+    if is_under_torchrun():
         team = Team(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
         run = _prepared(replace(job, device=_local_device(devices)), listener, team)
         with team.joined(run.compute.device), guard():
@@ -46,6 +46,10 @@ def train(
     run = Run(jobs[0], listener, Team(0, len(jobs)))
     with _followers(jobs, run.compute.device) if jobs[1:] else nullcontext(), guard():
         return run.train()
+
+
+def is_under_torchrun() -> bool:
+    return int(os.environ.get("WORLD_SIZE", 1)) > 1 and "RANK" in os.environ
 
 
 def _local_device(devices: list[str]) -> str:
@@ -123,7 +127,7 @@ def _follow(job: Job, team: Team, path: str, threads: int) -> None:
         store.add("ready", 1)
         with team.joined(run.compute.device, store):
             run.train()
-    except LostContact:
+    except (LostContact, Diverged):  # the leader says so
         sys.exit(1)
     except DarknetError as error:
         sys.exit(f"error on {job.device}: {error}")

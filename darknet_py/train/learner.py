@@ -20,7 +20,7 @@ class Learner:
     def __init__(self, network: Network, compute: Compute, team: Team = ALONE) -> None:
         self.network = network.to(compute.device)
         self.subdivisions = network.plan.net.subdivisions
-        self._compute, self._team = compute, team
+        self.compute, self._team = compute, team
         self._rule = training_rule(network.plan).to(compute.device)
         self._optimizer = Optimizer(network, compute)
         self.average = MovingAverage(network)
@@ -30,14 +30,14 @@ class Learner:
 
     def accumulate(self, iteration: int, mini_batches: Iterable[tuple[Tensor, Tensor]]) -> Tensor:
         """Take gradients from (B, H, W, C) uint8 images and truths; return Darknet's loss."""
-        net, device = self.network.plan.net, self._compute.device
+        net, device = self.network.plan.net, self.compute.device
         without_gradient = self._layers_without_gradient(iteration)
         seen, costs = (iteration - 1) * net.images_per_iteration, []
         self.network.begin_iteration(iteration, self.subdivisions)
-        with self._compute.tuned(repeated=True):
+        with self.compute.tuned(repeated=True):
             for mini_batch in mini_batches:
                 pixels, truths = (
-                    t.to(device, non_blocking=self._compute.is_cuda) for t in mini_batch
+                    t.to(device, non_blocking=self.compute.is_cuda) for t in mini_batch
                 )
                 images, seen = pixels.permute(0, 3, 1, 2) / 255, seen + len(pixels)
                 if (
@@ -56,7 +56,7 @@ class Learner:
         self._team.adopt_leaders(self._statistics)
 
     def update(self, iteration: int, rate: float) -> None:
-        with self._compute.tuned(repeated=True):
+        with self.compute.tuned(repeated=True):
             self._optimizer.step(iteration, rate)
         self.average.update(iteration - self._team.size, iteration)
         _copy(self._settled, self._statistics)
@@ -71,7 +71,7 @@ class Learner:
         """Self-adversarial training: the images, changed so that the network sees less in them."""
         self.network.eval()
         images = images.detach().requires_grad_()
-        with self._compute.autocast():
+        with self.compute.autocast():
             raws = self.network(images)
         heads = zip(self.network.heads, raws, strict=True)
         deltas = [adversarial_delta(head, raw, size_of(images)) for head, raw in heads]
@@ -99,7 +99,7 @@ class Learner:
     def _backward(
         self, images: Tensor, truths: Tensor, seen: int, without_gradient: set[int]
     ) -> Tensor:
-        with self._compute.autocast():
+        with self.compute.autocast():
             outputs = self.network.outputs_of(self._rule.sources, images, without_gradient)
         deltas, cost = self._rule(outputs, truths, size_of(images), seen)
         per_image = 1 / (len(images) * self.subdivisions)

@@ -69,6 +69,9 @@ class Optimizer:
 
     @torch.no_grad()
     def step(self, iteration: int, rate: float) -> None:
+        if (scale := self.tensors.get("scale")) is not None:
+            # The scaler skips a step that overflows, but must not skip every one from now on.
+            self.gradients.masked_fill_((scale <= 1) & ~self.gradients.isfinite(), 0)
         for optimizer in self._optimizers:
             for settings in optimizer.param_groups:
                 settings.update(self._settings(settings["group"], iteration, rate))

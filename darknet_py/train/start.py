@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from darknet_py.cfg.plan import Plan
+from darknet_py.cfg.plan import Plan, load_plan
 from darknet_py.data.anchors import (
     WELL_COVERED,
     anchors_in_use,
@@ -15,6 +15,7 @@ from darknet_py.data.anchors import (
 from darknet_py.data.dataset import Dataset
 from darknet_py.errors import DarknetError, warn
 from darknet_py.nn.network import Network
+from darknet_py.train.checkpoints import ANCHORS_CFG
 from darknet_py.train.events import Listener
 from darknet_py.train.job import Job
 from darknet_py.train.preflight import require_nothing_frozen
@@ -50,9 +51,18 @@ def read_start(job: Job) -> Start:
 
 
 def with_fitted_anchors(plan: Plan, dataset: Dataset, start: Start, listener: Listener) -> Plan:
-    """`auto_anchor`. It depends on the labels alone, so a resumed run finds the same anchors."""
+    """`auto_anchor`. A resumed run keeps the anchors that its weights have learnt."""
     if start.seen and not (start.weights and start.weights.version.is_stamped):
         return plan  # these weights have learnt the cfg's own
+    if start.seen and start.weights:
+        written = start.weights.path.with_name(plan.name + ANCHORS_CFG)
+        # The labels may have changed since.
+        if written.exists():
+            keys = (
+                f"{x.index}.anchors={x.section.entries['anchors'].value}"
+                for x in load_plan(written).heads
+            )
+            return plan.with_keys([*keys, "net.auto_anchor=0"])
     sizes = box_sizes(dataset, plan)
     before = coverage(sizes, anchors_in_use(plan), plan) if len(sizes) else 1
     if before >= WELL_COVERED or not (overrides := better_anchors(sizes, plan)):

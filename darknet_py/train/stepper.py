@@ -86,7 +86,7 @@ class Stepper:
         if self.skipped > most_skipped:
             raise Diverged(
                 f"the loss is not finite any more at iteration {self.done}; lower learning_rate "
-                "or lengthen burn_in. The checkpoints written before it are kept",
+                "or lengthen burn_in, and resume from a checkpoint of before the loss rose",
                 self._net.place_of("learning_rate"),
             )
 
@@ -107,7 +107,7 @@ class Stepper:
         learner, images = self._learner, self._net.images_per_iteration
         learner.discard()
         self._feed.close()
-        torch.cuda.empty_cache()
+        learner.compute.release_memory()
         # Only a divisor keeps the number of images in an iteration.
         more = [n for n in range(2 * learner.subdivisions, images + 1) if not images % n]
         if not more:

@@ -10,6 +10,7 @@ from darknet_py.data.batches import BatchMaker, ClassifierBatches, DetectorBatch
 from darknet_py.data.classified import load_classified
 from darknet_py.data.dataset import load_dataset
 from darknet_py.data.image_store import ImageStore
+from darknet_py.errors import warn
 from darknet_py.infer.classification import Accuracy, hits
 from darknet_py.infer.engine import Engine
 from darknet_py.infer.evaluation import load_validation_set, tally
@@ -42,6 +43,8 @@ class Detection:
         self.metric = f"mAP@{job.criteria.iou_thresh:g}"
         dataset = load_dataset(data.existing("train"), plan.classes, counting)
         store = ImageStore(dataset.images, plan.net.channels, job.cache_mb)
+        if not (dataset.all_truths[:, 2:CLASS] > 0).all(axis=1).any():
+            warn("no image has a box, so the network will learn to find nothing", dataset.source)
         self.batches = DetectorBatches(dataset, plan, seed, store)
         self._criteria = job.criteria
         if job.validate:

@@ -10,21 +10,23 @@ import torch
 from torch import Tensor
 from torch import distributed as dist
 
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, excerpt
 
 Item = TypeVar("Item")
 
 _PATIENCE = timedelta(hours=1)  # the leader alone may be scoring an earlier run's best weights
+_GPU_PATIENCE = timedelta(minutes=5)
 
 
 class LostContact(DarknetError):
     """Another process of the run has gone."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Team:
     rank: int = 0
     size: int = 1
+    _tensor_group: Any = None
 
     @property
     def is_leader(self) -> bool:
@@ -34,12 +36,13 @@ class Team:
     def joined(self, device: torch.device, store: Any = None) -> Iterator[None]:
         """Without a `store` the processes find each other by torchrun's variables."""
         # Small numbers go through gloo, which unlike NCCL notices a dead process at once.
-        backend = "gloo"
-        if device.type == "cuda":
-            torch.cuda.set_device(device)
-            backend = "cpu:gloo,cuda:nccl" if dist.is_nccl_available() else backend
         with _in_contact():
-            dist.init_process_group(backend, None, _PATIENCE, self.size, self.rank, store)
+            dist.init_process_group("gloo", None, _PATIENCE, self.size, self.rank, store)
+            if device.type == "cuda" and dist.is_nccl_available():
+                torch.cuda.set_device(device)
+                self._tensor_group = dist.new_group(backend="nccl", timeout=_GPU_PATIENCE)
+                # NCCL takes its memory at its first use, and later there may be none left.
+                dist.all_reduce(torch.zeros(1, device=device), group=self._tensor_group)
         try:
             yield
         finally:
@@ -66,14 +69,14 @@ class Team:
     def average(self, tensor: Tensor) -> None:
         if self.size > 1:
             with _in_contact():
-                dist.all_reduce(tensor)
+                dist.all_reduce(tensor, group=self._tensor_group)
             tensor /= self.size
 
     def adopt_leaders(self, vectors: Sequence[Tensor]) -> None:
         if self.size > 1 and vectors:
             joined = torch.cat(list(vectors))
             with _in_contact():
-                dist.broadcast(joined, 0)
+                dist.broadcast(joined, 0, group=self._tensor_group)
             torch._foreach_copy_(list(vectors), joined.split([len(x) for x in vectors]))
 
 
@@ -85,4 +88,5 @@ def _in_contact() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        raise LostContact("another process of this run has ended or cannot be reached") from error
+        cause = "another process of this run has ended or cannot be reached"
+        raise LostContact(f"{cause}\n  torch says {excerpt(str(error).strip(), 300)}") from error

@@ -79,7 +79,7 @@ class Builder:
         blocks = [f"# {self._title}"]
         for index, (name, keys) in enumerate(self._sections, -1):
             number = [f"# layer {index}"] if index >= 0 else []
-            lines = [f"{key}={_format(value)}" for key, value in keys.items()]
+            lines = [f"{key}={cfg_text(value)}" for key, value in keys.items()]
             blocks.append("\n".join([*number, f"[{name}]", *lines]))
         return "\n\n".join(blocks) + "\n"
 
@@ -87,5 +87,7 @@ class Builder:
         return layer - self.last - 1
 
 
-def _format(value: object) -> str:
+def cfg_text(value: object) -> str:
+    if isinstance(value, bool):
+        return str(int(value))
     return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)

@@ -1,4 +1,5 @@
 import re
+import time
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,7 @@ FILES = "net.data net.cfg start.weights -set net.max_batches=3 -workers 0"
 
 @pytest.fixture(autouse=True)
 def without_charts(monkeypatch):
-    monkeypatch.setattr("darknet_py.train.run.save_chart", lambda *_: b"")
+    monkeypatch.setattr("darknet_py.train.keeper.save_chart", lambda *_: b"")
 
 
 def stop_in_training(monkeypatch, at):
@@ -46,6 +47,19 @@ def test_evolve_resumes_and_writes_the_best_cfg_and_a_plot(darknet, project, mon
     assert read_image(plot).std() > 0
 
 
+def test_a_killed_trial_is_tried_again_and_a_draw_that_cannot_train_scores_0(darknet, project):
+    line = f"evolve {FILES} -set net.max_batches=30 -trials 3 -vary net.width=90:99 -nogpu"
+    with start(line) as process:
+        while not list(Path().glob("backup/*/trial_0/*.csv")):
+            assert process.poll() is None
+            time.sleep(0.01)
+        process.kill()
+    result = darknet(line)
+    assert re.search("Finished trial 1: .*learning_rate=0.001 .*width=96", result.out)
+    assert (result.status, "scores 0" in result.err) == (0, True)
+    assert not list(Path().glob("backup/*/trial_*"))
+
+
 def test_workers_share_a_search_without_repeating_a_trial(project):
     workers = [start(f"evolve {FILES} -trials 4 -nogpu") for _ in range(2)]
     outputs = "".join(worker.communicate()[0] for worker in workers)
@@ -68,12 +82,14 @@ def test_ablate_resumes_where_it_stopped_with_the_same_table(darknet, project, m
     weights = {path: path.read_bytes() for path in Path("backup").rglob("net_final.weights")}
     assert (
         re.search(r"\| baseline +(\| \S+ ± \S+ +){3}\| 2 ", resumed)
-        and "0 (2 more diverged)" in resumed
+        and "0 of 2; the rest diverged" in resumed
     )
     assert "Training" not in darknet(*words).out
     Path("backup").rename("earlier")
     assert darknet(*words).out == resumed
     assert {path: path.read_bytes() for path in weights} == weights != {}
+    Path("image.txt").write_text("1 .5 .5 .9 .9")
+    assert darknet(*words).out.count("Training") == 4
 
 
 def test_the_table_has_the_mean_and_the_standard_deviation():
@@ -83,7 +99,7 @@ def test_the_table_has_the_mean_and_the_standard_deviation():
 
 @pytest.mark.parametrize("name", PRESETS)
 def test_each_presets_rows_differ_and_can_train(project, name):
-    plan = load_plan("net.cfg", ["net.batch=8"])
+    plan = load_plan("net.cfg", ["net.batch=8", "yolo.train_rule=yolov5"])
     plan = load_plan("cfg/csresnext50.cfg") if name == "classifier" else plan
     variants = list(PRESETS[name](Job(load_data_file("net.data"), plan)).values())
     for number, variant in enumerate(variants):

@@ -1,5 +1,6 @@
 import json
 import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,8 @@ from darknet_py.cfg.data_file import load_data_file
 from darknet_py.cfg.plan import load_plan
 from darknet_py.data.dataset import load_dataset
 from darknet_py.media.images import write_image
+from darknet_py.projects.annotated import Tree
+from tests.support import edit
 
 ROOT, NAMES = Path("my set"), ["cat", "no"]
 LABEL = "0 0.25 0.5 0.3 0.4\n1 0.6 0.3 0.2 0.2\n"
@@ -95,9 +98,9 @@ def contents():
 @pytest.mark.parametrize("make", [plain, ultralytics, coco, voc])
 def test_each_format_gives_the_same_project_which_can_be_moved(darknet, make):
     counts, before = make(), contents()
-    for _ in range(2):
+    for is_again in (False, True):
         result = darknet("init", ROOT)
-        assert (result.status, result.err) == (0, "")
+        assert (result.status, bool(result.err)) == (0, is_again and make in (coco, voc))
         assert before.items() <= contents().items()
         before = contents()
     assert "darknet-py download yolov4-tiny.conv.29" in result.out
@@ -143,3 +146,42 @@ def test_a_broken_file_is_named(darknet, make, path, text, message):
     make()
     write(path, text)
     assert message in darknet("init", ROOT).err
+
+
+def test_a_missing_images_boxes_do_not_go_to_its_namesake(darknet):
+    coco()
+    shutil.rmtree(ROOT / "val2017")
+    edit(ROOT / "annotations/instances_val2017.json", "[10, 15,", "[11, 15,")
+    assert "would both be labelled" in darknet("init", ROOT).err
+
+
+def test_ids_as_text_and_roboflows_parent_category(darknet):
+    coco()
+    for path in ROOT.rglob("*.json"):
+        edit(path, '"image_id": 1,', '"image_id": "1",')
+        edit(
+            path, '"name": "no"}', '"name": "no", "supercategory": "all"}, {"id": 0, "name": "all"}'
+        )
+    assert darknet("init", ROOT).err == ""
+    assert (ROOT / "my_set.names").read_text().split() == NAMES
+    assert len((ROOT / "train2017/1.txt").read_text().splitlines()) == 2
+
+
+def test_names_cannot_reorder_labels_that_are_numbered_already(darknet):
+    ultralytics()
+    Path("other.names").write_text("no\ncat")
+    assert "in another order" in darknet("init -names other.names", ROOT).err
+
+
+@pytest.mark.parametrize(
+    ("path", "split"),
+    [
+        ("covid_test", None),
+        ("test_tubes", None),
+        ("a/test", "test"),
+        ("my_test.txt", "test"),
+        ("val2017", "valid"),
+    ],
+)
+def test_which_names_are_splits(path, split):
+    assert Tree(ROOT).split_of(ROOT / path) == split

@@ -52,5 +52,5 @@ def test_the_low_level_calls_and_the_batch_agree_with_detect_image(loaded):
 
 
 def test_bytes_of_another_size_are_an_error_not_a_crash(loaded):
-    with pytest.raises(DarknetError, match="3 bytes do not fill"):
+    with pytest.raises(DarknetError, match="3 bytes do not fit"):
         darknet.copy_image_from_bytes(loaded[3], b"abc")

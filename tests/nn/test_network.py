@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -93,3 +95,21 @@ def test_auto_is_cuda_in_mixed_precision():
     compute = choose_compute("auto", "auto", training=True)
     assert compute.is_cuda
     assert compute.dtype != torch.float32
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "pass",
+        "torch.backends.cudnn.conv.fp32_precision = 'tf32'",
+        "torch.backends.fp32_precision = 'ieee'",
+    ],
+)
+def test_cudnn_is_held_to_fp32_whichever_switches_a_program_uses(setting):
+    if not hasattr(torch.backends.cudnn, "conv"):
+        pytest.skip("this torch has only the older switch")
+    program = f"""import torch; from darknet_py.nn.compute import cudnn_settings
+{setting}
+with cudnn_settings(True, True):
+    print(torch.backends.cudnn.conv.fp32_precision)"""
+    assert "tf32" not in subprocess.check_output([sys.executable, "-c", program], text=True)

@@ -9,7 +9,7 @@ from urllib.request import urlopen
 import numpy as np
 import pytest
 
-from darknet_py import DarknetWarning, Detector
+from darknet_py import DarknetWarning, Detector, Network
 from darknet_py.cfg.data_file import load_data_file
 from darknet_py.cfg.plan import load_plan
 from darknet_py.train.checkpoints import Checkpoints
@@ -133,3 +133,25 @@ def test_the_chart_is_served(project):
             assert url.startswith("http://127.0.0.1:")
             assert b"image/jpeg" in stream.read(200)
         os.killpg(process.pid, signal.SIGKILL)
+
+
+def test_exploded_weights_replace_no_checkpoint(darknet, project):
+    edit("net.data", "backup=", "savelast=1\nbackup=")
+    assert "lower learning_rate" in darknet(f"{TRAIN} -set net.learning_rate=1e5").err
+    assert (
+        np.abs(
+            Network.from_cfg("net.cfg", "backup/net_last.weights").layers[0].conv.weight.data
+        ).max()
+        < 1e6
+    )
+
+
+def test_resuming_from_an_older_checkpoint_keeps_the_log_and_the_average(darknet, project):
+    edit("net.data", "backup=", "saveweights=4\nbackup=")
+    keys = "-set net.ema_alpha=.9 -set net.ema_kind=yolov5 -map"
+    darknet(f"{TRAIN} {keys}")
+    Path("backup/net_best.weights").write_text("damaged")
+    earlier = {path.read_bytes() for path in Path("backup").glob("net*")}
+    result = darknet(f"detector train net.data net.cfg backup/net_4.weights {keys}")
+    assert (result.status, "net_best.unreadable" in result.err) == (0, True)
+    assert earlier <= {path.read_bytes() for path in Path("backup").rglob("net*")}
