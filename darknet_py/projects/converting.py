@@ -70,8 +70,8 @@ def _require_one_for_each_label_file(annotated: list[tuple[Path, Annotation]]) -
         other = first.setdefault(image.with_suffix(".txt"), annotation)
         if other.boxes != annotation.boxes:
             raise DarknetError(
-                f"its {annotation.file_name} and the {other.file_name} of {other.source} would both "
-                f"be labelled in {image.with_suffix('.txt')}; restore the image that is missing, "
-                "remove its annotation, or rename one",
+                f"its {annotation.file_name} and the {other.file_name} of {other.source} "
+                f"would both be labelled in {image.with_suffix('.txt')}; restore the image that "
+                "is missing, remove its annotation, or rename one",
                 annotation.source,
             )

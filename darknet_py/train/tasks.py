@@ -10,6 +10,7 @@ from darknet_py.data.batches import BatchMaker, ClassifierBatches, DetectorBatch
 from darknet_py.data.classified import load_classified
 from darknet_py.data.dataset import load_dataset
 from darknet_py.data.image_store import ImageStore
+from darknet_py.data.labels import CLASS
 from darknet_py.errors import warn
 from darknet_py.infer.classification import Accuracy, hits
 from darknet_py.infer.engine import Engine

@@ -70,7 +70,7 @@ def test_many_kills_at_random_moments(darknet, often):
 )
 def test_a_kill_at_every_step_of_a_save(darknet, often, monkeypatch, keys):
     monkeypatch.setattr("darknet_py.train.keeper.save_chart", lambda *_: b"")
-    flags = f"{keys} -set net.max_batches=4 -map -workers 0"
+    flags = f"{keys} -set net.max_batches=4 -set net.steps=3 -map -workers 0"
     darknet(f"{TRAIN} start.weights {flags}")
     expected = outcome()
     for count in range(2, 8):
