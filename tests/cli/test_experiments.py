@@ -48,7 +48,7 @@ def test_evolve_resumes_and_writes_the_best_cfg_and_a_plot(darknet, project, mon
 
 
 def test_a_killed_trial_is_tried_again_and_a_draw_that_cannot_train_scores_0(darknet, project):
-    line = f"evolve {FILES} -set net.max_batches=30 -trials 3 -vary net.width=90:99 -nogpu"
+    line = f"evolve {FILES} -set net.max_batches=30 -trials 3 -vary net.width=96:112 -nogpu"
     with start(line) as process:
         while not list(Path().glob("backup/*/trial_0/*.csv")):
             assert process.poll() is None
