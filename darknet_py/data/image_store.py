@@ -11,6 +11,8 @@ from darknet_py.errors import DarknetError
 from darknet_py.files import explained
 from darknet_py.media.images import Pixels, read_image, upright_size
 
+_MOST_IMAGES = 20_000  # more fit only if they are tiny, and then they decode at once
+
 
 class ImageStore:
     """Every image has a fixed place in memory that all workers share, so none needs a lock."""
@@ -46,7 +48,7 @@ class ImageStore:
 def _lengths_within(paths: Sequence[str], channels: int, budget: int) -> list[int]:
     """Each image's bytes, or no lengths if the sum is over the budget."""
     lengths: list[int] = []
-    for path in paths if budget else ():
+    for path in paths if budget and len(paths) <= _MOST_IMAGES else ():
         width = height = 0
         with suppress(DarknetError):
             width, height = upright_size(path)

@@ -105,9 +105,12 @@ class Keeper:
             )
 
     def _place_for(self, network: Network, tag: str | int) -> Path:
+        path, place = self.checkpoints.path(tag), self._plan.net.place_of("learning_rate")
         # Weights explode a few iterations before the loss does, and must not replace good ones.
         if any(x.detach().abs().max() > _LARGEST_WEIGHT for x in network.parameters()):
-            cause = "the weights have exploded, so they are not saved; lower learning_rate"
-            raise Diverged(cause, self._plan.net.place_of("learning_rate"))
-        make_folder(self.checkpoints.path(tag).parent)  # someone may have moved it
-        return self.checkpoints.path(tag)
+            cause = "the weights have exploded; lower learning_rate"
+            if tag == "last" and path.exists():
+                raise Diverged(f"{cause}, and resume from {path}, which is from before", place)
+            warn(cause, place)
+        make_folder(path.parent)  # someone may have moved it
+        return path
