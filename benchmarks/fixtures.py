@@ -7,7 +7,8 @@ import cv2
 import numpy as np
 
 from darknet_py.cfg.plan import load_plan
-from darknet_py.weights import random_weights, write_weights
+from darknet_py.derived_weights import random_weights
+from darknet_py.weights import write_weights
 
 
 class Row(NamedTuple):

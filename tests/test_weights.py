@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from darknet_py import DarknetError, Network
 from darknet_py.cfg.plan import load_plan
-from darknet_py.weights import read_weights, write_backbone
+from darknet_py.derived_weights import write_backbone
+from darknet_py.weights import read_weights
 from tests.support import floats, plan_of
 
 NET = "[net] width=8 height=8 channels=3"

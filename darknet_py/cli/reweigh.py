@@ -4,8 +4,9 @@ from argparse import Namespace
 
 from darknet_py.cfg.plan import load_plan
 from darknet_py.cli.terminal import say
+from darknet_py.derived_weights import write_average, write_backbone
 from darknet_py.files import refuse_overwriting
-from darknet_py.weights import read_weights, write_average, write_backbone
+from darknet_py.weights import read_weights
 
 
 def partial(arguments: Namespace) -> int:

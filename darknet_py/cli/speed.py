@@ -8,8 +8,8 @@ import numpy as np
 from darknet_py.cfg.plan import load_plan
 from darknet_py.cli.project import runtime_of
 from darknet_py.cli.terminal import say
+from darknet_py.derived_weights import random_weights
 from darknet_py.progress import counting
-from darknet_py.weights import random_weights
 
 _WARM_UP_PASSES = 3
 

@@ -109,7 +109,7 @@ class Value:
 class Graph:
     def __init__(self, prefix: str = "") -> None:
         """The `prefix` keeps the names in a loop's body apart from those outside it."""
-        self._model = messages.ModelProto(ir_version=_IR_VERSION, producer_name="darknet-py")
+        self._model = messages().ModelProto(ir_version=_IR_VERSION, producer_name="darknet-py")
         self._model.opset_import.add(version=OPSET)
         self.message = self._model.graph
         self.message.name = prefix or "darknet"

@@ -106,7 +106,9 @@ class Tree:
 
 def clean_names(names: Iterable[object], where: Where) -> list[str]:
     """Each on one line, as a .names file needs."""
-    cleaned = [" ".join(str(name).split()) for name in names]
+    cleaned = [
+        " ".join(str(name).replace("\0", " ").split()) if name is not None else "" for name in names
+    ]
     if not all(cleaned):
         raise DarknetError("a class has no name", where)
     return cleaned

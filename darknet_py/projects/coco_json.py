@@ -1,5 +1,6 @@
 """Reads COCO's JSON."""
 
+import math
 from collections import Counter
 from pathlib import Path
 
@@ -34,6 +35,8 @@ def read_coco(path: Path) -> tuple[list[str], list[Annotation]]:
         for one in coco["annotations"]:
             if not one.get("iscrowd") and (image := images.get(str(one["image_id"]))):
                 left, top, width, height = map(float, one["bbox"])
+                if not math.isfinite(left + top + width + height):
+                    raise ValueError(f"{image.file_name} has the bbox {one['bbox']}")
                 image.boxes.append((name_of[str(one["category_id"])], left, top, width, height))
         if len(images) < len(coco["images"]):
             raise DarknetError("several of its images have the same id", path)

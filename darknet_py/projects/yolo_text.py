@@ -72,7 +72,7 @@ def yaml_files(tree: Tree) -> list[Path]:
 def from_ultralytics(path: Path) -> Annotated:
     try:
         # All scalars stay text, or the classes "no" and "on" would become booleans.
-        content: Any = yaml.load("\n".join(read_lines(path)), yaml.BaseLoader)
+        content: Any = yaml.load("\n".join(read_lines(path)), yaml.BaseLoader) or {}
         names = content.get("names") or range(min(int(content["nc"]), _MOST_CLASSES))
         if isinstance(names, dict):
             names = [names[str(number)] for number in range(len(names))]

@@ -6,6 +6,7 @@ import pytest
 from darknet_py import DarknetError, DarknetWarning
 from darknet_py.cli.arguments import parse_arguments
 from darknet_py.cli.commands import COMMANDS
+from darknet_py.projects.shapes import write_project
 
 
 def parse(line):
@@ -59,10 +60,12 @@ def test_a_flag_that_is_not_served_says_so(flag, message):
         "--version",
         "partial net.cfg start.weights x 3",
         "check net.data net.cfg",
+        "init shapes",
         "detect net.cfg start.weights image.png -nogpu",
     ],
 )
 def test_commands_that_need_no_torch_do_not_import_it(project, line):
+    write_project(project / "shapes", train_images=2, valid_images=1)
     command = [sys.executable, "-X", "importtime", "-m", "darknet_py", *line.split()]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert result.stdout

@@ -139,9 +139,7 @@ def test_exploded_weights_replace_no_checkpoint(darknet, project):
     edit("net.data", "backup=", "savelast=1\nbackup=")
     assert "lower learning_rate" in darknet(f"{TRAIN} -set net.learning_rate=3e3").err
     assert (
-        np.abs(
-            Network.from_cfg("net.cfg", "backup/net_last.weights").layers[0].conv.weight.data
-        ).max()
+        abs(Network.from_cfg("net.cfg", "backup/net_last.weights").layers[0].conv.weight.data).max()
         < 1e6
     )
 
