@@ -12,7 +12,6 @@ from typing import Any
 
 from darknet_py.errors import DarknetError
 
-LOCAL_HOST = "127.0.0.1"
 _PATIENCE_SECONDS = 30  # with a client that neither sends nor takes a byte
 _FAREWELL_SECONDS = 1
 

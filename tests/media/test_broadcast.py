@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from darknet_py import DarknetError
-from darknet_py.media.broadcast import LOCAL_HOST, JsonBroadcast, MjpegBroadcast
+from darknet_py.media.broadcast import JsonBroadcast, MjpegBroadcast
 
 
 def watch(broadcast):
@@ -16,7 +16,7 @@ def watch(broadcast):
 
 
 def test_the_json_stream_is_one_array():
-    with closing(JsonBroadcast(LOCAL_HOST, 0)) as broadcast:
+    with closing(JsonBroadcast("127.0.0.1", 0)) as broadcast:
         client = watch(broadcast)
         for number in range(3):
             broadcast.publish(b"%d" % number)
@@ -25,7 +25,7 @@ def test_the_json_stream_is_one_array():
 
 
 def test_a_stalled_or_vanished_client_holds_nobody_up():
-    with closing(MjpegBroadcast(LOCAL_HOST, 0)) as broadcast, watch(broadcast):
+    with closing(MjpegBroadcast("127.0.0.1", 0)) as broadcast, watch(broadcast):
         watch(broadcast).close()
         with watch(broadcast) as client:
             assert client.headers["Content-Type"].endswith("boundary=mjpegstream")
@@ -40,7 +40,7 @@ def test_a_stalled_or_vanished_client_holds_nobody_up():
 
 def test_a_port_in_use_is_explained():
     with (
-        closing(JsonBroadcast(LOCAL_HOST, 0)) as first,
+        closing(JsonBroadcast("127.0.0.1", 0)) as first,
         pytest.raises(DarknetError, match="listen"),
     ):
-        JsonBroadcast(LOCAL_HOST, urlsplit(first.url).port)
+        JsonBroadcast("127.0.0.1", urlsplit(first.url).port)
