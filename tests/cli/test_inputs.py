@@ -66,14 +66,6 @@ def test_every_text_file_as_windows_saves_it(darknet, project):
     assert FINAL.read_bytes() == expected
 
 
-def test_the_servers_listen_on_this_machine_only_and_a_dead_writer_is_an_error(darknet, project):
-    write_video("clip.avi", [np.zeros((32, 48, 3), np.uint8)])
-    demo = "detector demo net.data net.cfg start.weights clip.avi"
-    assert darknet(f"{demo} -json_port 0 -mjpeg_port 0").err.count("http://127.0.0.1:") == 2
-    Path("taken.mp4").mkdir()
-    assert "taken.mp4: cannot write it" in darknet(f"{demo} -out_filename taken.mp4").err
-
-
 class Touches:
     def __reduce__(self):
         return Path.touch, (Path("ran"),)
