@@ -23,6 +23,8 @@ def search_figure(
         axes.scatter([values[best]], [percent[best]], s=170, facecolors="none", edgecolors="red")
         if isinstance(values[0], float) and max(values) >= 10 * min(values) > 0:
             axes.set_xscale("log")
+            axes.xaxis.set_major_formatter("{x:g}")
+            axes.xaxis.set_minor_formatter("")
         axes.grid(alpha=0.3)
     figure.suptitle(f"Best {metric}: {percent[best]:.1f}%, ringed. Darker trials are later.")
     return figure

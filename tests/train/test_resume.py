@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from darknet_py.weights import read_seen
-from tests.support import EVERYTHING, edit, group_ends, linux_only, start
+from tests.support import EVERYTHING, edit, floats, group_ends, linux_only, start
 
 TRAIN = "detector train net.data net.cfg"
 LAST, FINAL = Path("backup/net_last.weights"), Path("backup/net_final.weights")
@@ -124,3 +124,10 @@ def test_the_state_has_a_version_and_a_later_one_is_refused(darknet, often):
     with LAST.with_suffix(".state").open("wb") as file:
         np.savez(file, **{**arrays, "facts": json.dumps({**facts, "version": 2})})
     assert "a later darknet-py" in darknet(f"{TRAIN} {LAST}").err
+
+
+def test_a_stored_state_of_version_1_resumes_to_darknets_weights(darknet, project):
+    shutil.copytree(Path(__file__).with_name("version_1"), "backup")
+    assert darknet(f"{TRAIN} {LAST}").err == ""
+    got, expected, begun = map(floats, (FINAL, "expected.weights", "start.weights"))
+    assert np.linalg.norm(got - expected) < 1e-3 * np.linalg.norm(expected - begun)
