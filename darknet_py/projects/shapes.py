@@ -30,7 +30,7 @@ _HEAD = {"jitter": 0.1, "iou_normalizer": 0.3}
 _SMALL: dict[str, Any] = {
     "classes": len(_CORNERS),
     "anchors": [side for side in (12, 16, 20, 24, 28, 34, 42, 52, 64) for _ in "wh"],
-    "stem": 4,
+    "stem": 8,
     "depths": (1, 1, 1, 1, 1),
     "neck_depth": 1,
 }
@@ -45,7 +45,7 @@ def small_yolov4_paper() -> str:
     title = "A small YOLOv4 for the shapes dataset, with all that its paper lists."
     net = {**_NET, **paper.FREEBIES, "batch": 16, "subdivisions": 2, "max_batches": 1500}
     head = {**paper.HEAD, **_HEAD, "random": 1.2}
-    return paper.yolov4_paper(title, net, head=head, **{**_SMALL, "stem": 8}).text()
+    return paper.yolov4_paper(title, net, head=head, **_SMALL).text()
 
 
 def draw_scene(rng: np.random.Generator) -> tuple[Pixels, list[tuple[int, Floats]]]:
