@@ -96,6 +96,7 @@ def _differences(outputs: list[Floats], expected: Floats) -> Floats:
     return np.hstack([box_errors, np.abs(scores - wanted.scores)[likeliest]]).max(axis=1)
 
 
+@np.errstate(over="ignore", invalid="ignore")  # a barely trained head gives enormous boxes
 def _nms_agrees(plan: Plan, outputs: list[Floats], thresholds: Thresholds) -> bool:
     detections, count, unmatched = outputs[0], 0, 0
     for image, (corners, scores) in enumerate(zip(*outputs[1:], strict=True)):
