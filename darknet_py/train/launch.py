@@ -43,8 +43,9 @@ def train(
     if any(gpu.type != gpus[0].type or (gpu.type != "cpu" and gpus.count(gpu) > 1) for gpu in gpus):
         raise DarknetError(f"name each GPU once, and no CPU beside them: {job.device}")
     jobs = [replace(job, device=device) for device in devices]
-    run = Run(jobs[0], listener, Team(0, len(jobs)))
-    with _followers(jobs, run.compute.device) if jobs[1:] else nullcontext(), guard():
+    team = Team(0, len(jobs))
+    run = Run(jobs[0], listener, team)
+    with _followers(jobs, team, run.compute.device) if jobs[1:] else nullcontext(), guard():
         return run.train()
 
 
@@ -70,7 +71,7 @@ def _prepared(job: Job, listener: Listener, team: Team) -> Run:
 
 
 @contextmanager
-def _followers(jobs: list[Job], device: torch.device) -> Iterator[None]:
+def _followers(jobs: list[Job], team: Team, device: torch.device) -> Iterator[None]:
     # They meet through a file and talk over the loopback, so that no port is open to the network.
     if sys.platform != "win32":
         for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
@@ -90,7 +91,7 @@ def _followers(jobs: list[Job], device: torch.device) -> Iterator[None]:
                     follower.start()
                 followers.append(follower)
             _wait_until_ready(store, followers)
-            with Team(0, len(jobs)).joined(device, store):
+            with team.joined(device, store):
                 try:
                     yield
                     for follower in followers:

@@ -20,6 +20,7 @@ from darknet_py.progress import silently
 from darknet_py.train.job import Job
 from darknet_py.train.rates import learning_rate
 from darknet_py.train.tasks import task_for
+from darknet_py.train.team import Team
 from darknet_py.weights import read_seen
 from tests.support import EVERYTHING, floats, group_ends, linux_only, processes_in_group, start
 
@@ -78,6 +79,25 @@ def test_two_processes_take_the_steps_of_one_and_share_the_validation(darknet, p
         darknet(f"detector map net.data net.cfg {FINAL} -device {devices} -precision fp32").out
         in result.out
     )
+
+
+def test_the_leader_averages_through_the_team_that_joined(darknet, project, monkeypatch):
+    """On GPUs only that one has the NCCL group in which the others wait."""
+    teams = {}
+
+    def record(name):
+        method = getattr(Team, name)
+
+        def recording(team, *arguments):
+            teams[name] = team
+            return method(team, *arguments)
+
+        monkeypatch.setattr(Team, name, recording)
+
+    record("joined")
+    record("average")
+    darknet(f"{TRAIN} start.weights {FLAGS} -device cpu,cpu")
+    assert teams["average"] is teams["joined"]
 
 
 @linux_only
