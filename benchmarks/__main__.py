@@ -2,14 +2,19 @@
 
 import argparse
 import os
-import tempfile
 import warnings
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 from benchmarks import inference, training
-from benchmarks.fixtures import write_cfg, write_data, write_photographs, write_quiet_weights
+from benchmarks.fixtures import (
+    print_rows,
+    write_cfg,
+    write_data,
+    write_photographs,
+    write_quiet_weights,
+)
 
 
 def absolute(text):
@@ -81,14 +86,10 @@ def measure(options):
 
 
 def main():
-    options, home = parse_options(), Path.cwd()
+    options = parse_options()
     warnings.simplefilter("ignore")
     print("| Work | Measured | Target | |\n|---|---|---|---|")
-    with tempfile.TemporaryDirectory() as scratch:
-        os.chdir(scratch)
-        for row in measure(options):
-            print(row, flush=True)
-        os.chdir(home)
+    print_rows(measure(options))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """What the benchmarks work on, and how they report."""
 
+import os
+import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +22,16 @@ class Row(NamedTuple):
     def __str__(self):
         verdict = {None: "", True: "met", False: "**missed**"}[self.is_met]
         return f"| {self.work} | {self.measured} | {self.target} | {verdict} |"
+
+
+def print_rows(rows):
+    """`rows` is a generator, which does its work in a scratch folder."""
+    home = Path.cwd()
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        for row in rows:
+            print(row, flush=True)
+        os.chdir(home)
 
 
 def write_cfg(source, name, *overrides):

@@ -1,8 +1,6 @@
 """yolov4 on a CUDA GPU beside plain eager float32 PyTorch. It needs no network and no data."""
 
 import argparse
-import os
-import tempfile
 import time
 from pathlib import Path
 from statistics import median
@@ -10,7 +8,14 @@ from statistics import median
 import cv2
 import torch
 
-from benchmarks.fixtures import Row, write_cfg, write_data, write_photographs, write_quiet_weights
+from benchmarks.fixtures import (
+    Row,
+    print_rows,
+    write_cfg,
+    write_data,
+    write_photographs,
+    write_quiet_weights,
+)
 from darknet_py import Detector, Network
 from darknet_py.cfg.data_file import load_data_file
 from darknet_py.cfg.plan import load_plan
@@ -128,16 +133,12 @@ def main():
     parser.add_argument("--side", type=int, default=608)
     parser.add_argument("--batch", type=int, default=64)
     parser.add_argument("--iterations", type=int, default=12)
-    options, home = parser.parse_args(), Path.cwd()
+    options = parser.parse_args()
     if options.device != "cpu":
         if not torch.cuda.is_available():
             parser.exit(1, "There is no CUDA GPU here.\n")
         print(f"{torch.cuda.get_device_name(options.device)}, torch {torch.__version__}")
-    with tempfile.TemporaryDirectory() as scratch:
-        os.chdir(scratch)
-        for row in measure(options):
-            print(row, flush=True)
-        os.chdir(home)
+    print_rows(measure(options))
 
 
 if __name__ == "__main__":

@@ -16,6 +16,12 @@ def stop_signals() -> list[int]:
     return [signal.SIGINT, signal.SIGTERM, HANG_UP]
 
 
+def ignore_stop_signals() -> None:
+    """For a child process: they reach the whole process group, but its parent decides."""
+    for number in stop_signals():
+        signal.signal(number, signal.SIG_IGN)
+
+
 @contextmanager
 def handling(numbers: Iterable[int], handler: Callable[[int, Any], Any] | int) -> Iterator[None]:
     """Does nothing outside the main thread, where Python allows no handlers."""

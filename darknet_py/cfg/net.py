@@ -110,6 +110,11 @@ class Net(Options):
         return self.mixup == 1 and not (self.mosaic or self.cutmix)
 
     @property
+    def usual_steps(self) -> str:
+        """The value of `steps` that Darknet's guide advises: 80% and 90% of the run."""
+        return f"{self.max_batches * 8 // 10},{self.max_batches * 9 // 10}"
+
+    @property
     def mini_batch(self) -> int:
         return max(1, self.batch // self.subdivisions)
 

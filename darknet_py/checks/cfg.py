@@ -12,9 +12,8 @@ def warn_of_doubtful_lines(plan: Plan) -> None:
     net = plan.net
     if net.policy == "steps" and net.max_batches:
         if late := [step for step in net.steps if step >= net.max_batches]:
-            usual = f"{net.max_batches * 8 // 10},{net.max_batches * 9 // 10}"
             cause = f"step {late[0]} never comes, as max_batches={net.max_batches}"
-            warn(f"{cause}; use steps={usual}", net.place_of("steps"))
+            warn(f"{cause}; use steps={net.usual_steps}", net.place_of("steps"))
         if list(net.steps) != sorted(net.steps):
             warn("a step is reached only after those before it; sort them", net.place_of("steps"))
     if net.burn_in >= net.max_batches > 0:

@@ -24,7 +24,7 @@ from darknet_py.train.job import Job
 def evolve(arguments: Namespace) -> int:
     if not find_spec("optuna"):
         raise DarknetError("evolve needs Optuna; run: pip install optuna")
-    from darknet_py.experiments.evolution import Search
+    from darknet_py.experiments.evolution import Search, overrides_of
 
     job = job_of(arguments)
     genes = genes_for(job.plan, arguments.vary)
@@ -32,8 +32,9 @@ def evolve(arguments: Namespace) -> int:
     say(f"{len(search.trials)} of {arguments.trials} trials are done in {search.folder}.")
 
     def describe(number: int, fitness: float, values: dict[str, object]) -> str:
-        keys = (f"{k}={x:.4g}" if isinstance(x, float) else f"{k}={x}" for k, x in values.items())
-        return f"trial {number}: {search.metric} {fitness:.2%} with {' '.join(keys)}"
+        return (
+            f"trial {number}: {search.metric} {fitness:.2%} with {' '.join(overrides_of(values))}"
+        )
 
     with _resumable():
         for trial in search.run(arguments.trials, arguments.population, _watch):

@@ -20,7 +20,7 @@ import numpy as np
 from darknet_py.data.batches import Batch, Request
 from darknet_py.data.shared import Shared
 from darknet_py.errors import DarknetError, warn
-from darknet_py.signals import handling, stop_signals
+from darknet_py.signals import handling, ignore_stop_signals
 
 Make = Callable[[Request], Batch]
 
@@ -94,9 +94,7 @@ class _Worker:
 
 
 def _serve(make: Make, trays: Shared, pipe: Any) -> None:
-    # These reach the whole process group, but the trainer finishes its iteration before it stops.
-    for number in stop_signals():
-        signal.signal(number, signal.SIG_IGN)
+    ignore_stop_signals()  # the trainer finishes its iteration before it stops
     threading.Thread(target=_end_with_parent, daemon=True).start()
     cv2.setNumThreads(0)
     with suppress(EOFError, OSError):

@@ -100,7 +100,7 @@ class Search:
 
     def _fitness(self, values: dict[str, Any], folder: Path, title: str, watch: Watch) -> float:
         try:
-            plan = self._job.plan.with_keys(_overrides(values))
+            plan = self._job.plan.with_keys(overrides_of(values))
             require_trainable(plan)
         except DarknetError as error:
             warn(f"{title} scores 0: {error}")
@@ -128,11 +128,11 @@ class Search:
             suppress(DarknetError) if not self.best.fitness else nullcontext(),
             replacing(self.cfg) as file,
         ):
-            file.write(self._job.plan.with_keys(_overrides(self.best.values)).text().encode())
+            file.write(self._job.plan.with_keys(overrides_of(self.best.values)).text().encode())
         numbers, fitnesses, values = zip(*self.trials, strict=True)
         columns = {gene.key: [own[gene.key] for own in values] for gene in self._genes}
         write_png(self.plot, search_figure(self.metric, fitnesses, {"trial": numbers, **columns}))
 
 
-def _overrides(values: dict[str, Any]) -> list[str]:
+def overrides_of(values: dict[str, Any]) -> list[str]:
     return [f"{key}={x:.4g}" if isinstance(x, float) else f"{key}={x}" for key, x in values.items()]

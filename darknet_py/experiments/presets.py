@@ -21,7 +21,7 @@ def detector(job: Job) -> Variants:
     def heads(*keys: str) -> list[str]:
         return [f"{head.index}.{key}" for head in plan.heads for key in keys]
 
-    total, ours = plan.net.max_batches, ("train_rule=darknet", "true_gradient=0")
+    ours = "train_rule=darknet", "true_gradient=0"
     bare = plan.with_keys(
         [
             *("net.mosaic=0", "net.dynamic_minibatch=0", "net.auto_anchor=0"),
@@ -31,7 +31,7 @@ def detector(job: Job) -> Variants:
                 "net.policy=steps",
                 "net.scales=.1,.1",
             ),
-            f"net.steps={total * 8 // 10},{total * 9 // 10}",
+            f"net.steps={plan.net.usual_steps}",
             *heads(
                 "scale_x_y=1",
                 "iou_thresh=1",

@@ -34,8 +34,8 @@ def suppressed(plan: Plan, boxes: Value, scores: Value, thresholds: Thresholds) 
     rank = ones.op("CumSum", graph.constant(1, np.int64))
     image = ones.op("CumSum", graph.constant(0, np.int64)) - 1
     overlaps = _overlap(chosen, plan.heads[-1].nms_exponent) > thresholds.overlap
-    same_class = (classes - _across(classes)).op("Abs").clip(0, 1)
-    is_beaten_by = (1 - same_class) * overlaps * (rank > _across(rank))
+    is_other_class = (classes - _across(classes)).op("Abs").clip(0, 1)
+    is_beaten_by = (1 - is_other_class) * overlaps * (rank > _across(rank))
 
     kept = _settled(is_beaten_by, ones) * (best > thresholds.score)
     rows = image.concat(chosen, best, classes, axis=2).reshape(-1, 7)

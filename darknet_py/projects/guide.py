@@ -25,5 +25,5 @@ def for_dataset(plan: Plan, classes: int, images: int, chosen: Sequence[str]) ->
         f"net.burn_in={min(net.burn_in, 1000, net.max_batches // 4)}",
     ]
     if net.policy == "steps":
-        keys.append(f"net.steps={net.max_batches * 8 // 10},{net.max_batches * 9 // 10}")
+        keys.append(f"net.steps={net.usual_steps}")
     return plan.with_keys([*keys, *chosen])

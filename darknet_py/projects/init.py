@@ -95,17 +95,17 @@ def _read(source: Path, names: list[str] | None) -> tuple[Path, Annotated]:
         root = source.parent.parent if source.parent.name == "annotations" else source.parent
         return root, coco_json.from_coco(Tree(root), [source])
     tree = Tree(source)
-    if not tree.images and not yolo_text.yaml_files(tree):
-        raise DarknetError("there is no image in it", source)
     if files := yolo_text.yaml_files(tree):
         return source, yolo_text.from_ultralytics(files[0])
+    if not tree.images:
+        raise DarknetError("there is no image in it", source)
     jsons, xmls = coco_json.coco_files(tree), voc_xml.voc_files(tree)
-    if not (yolo_text.names_file(tree) and any(map(find_label, tree.images))):
-        if jsons or xmls:
-            return source, coco_json.from_coco(tree, jsons) if jsons else voc_xml.from_voc(
-                tree, xmls
-            )
-    elif jsons or xmls:
+    has_darknet_labels = yolo_text.names_file(tree) and any(map(find_label, tree.images))
+    if jsons and not has_darknet_labels:
+        return source, coco_json.from_coco(tree, jsons)
+    if xmls and not has_darknet_labels:
+        return source, voc_xml.from_voc(tree, xmls)
+    if jsons or xmls:
         cause = "it is not read, as there are Darknet labels and names; delete those to convert it"
         warn(cause, (jsons or xmls)[0])
     return source, yolo_text.from_darknet(tree, names)

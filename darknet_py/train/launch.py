@@ -19,7 +19,7 @@ from torch import distributed as dist
 
 from darknet_py.errors import DarknetError, DarknetWarning, Diverged
 from darknet_py.nn.compute import choose_compute
-from darknet_py.signals import handling, stop_signals
+from darknet_py.signals import handling, ignore_stop_signals
 from darknet_py.train.events import Listener
 from darknet_py.train.job import Job
 from darknet_py.train.run import Outcome, Run
@@ -117,8 +117,7 @@ def _end(followers: list[Any]) -> None:
 
 
 def _follow(job: Job, team: Team, path: str, threads: int) -> None:
-    for number in stop_signals():  # the leader decides when to stop
-        signal.signal(number, signal.SIG_IGN)
+    ignore_stop_signals()
     leader = multiprocessing.parent_process()
     threading.Thread(target=_end_after, args=(leader,), daemon=True).start()
     torch.set_num_threads(threads)

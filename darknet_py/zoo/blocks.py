@@ -10,9 +10,10 @@ def residuals(cfg: Builder, hidden: int, channels: int, count: int) -> int:
         entry = cfg.last
         cfg.conv(hidden)
         cfg.conv(channels, 3)
-        weighted_sum(cfg, *dict.fromkeys([entry, first])) if cfg.weighs_residuals else cfg.shortcut(
-            entry
-        )
+        if cfg.weighs_residuals:
+            weighted_sum(cfg, *dict.fromkeys([entry, first]))
+        else:
+            cfg.shortcut(entry)
     return cfg.last
 
 
