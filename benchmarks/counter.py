@@ -17,8 +17,8 @@ from unittest.mock import patch
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from darknet_py.nn import compiler, cuda_graph
-from darknet_py.nn.activations import ACTIVATIONS
+from darknet_py.nn.device import compiler, cuda_graph
+from darknet_py.nn.layers.activations import ACTIVATIONS
 
 NO_KERNEL = {"empty", "empty_like", "new_empty", "empty_strided", "_unsafe_view", "lift_fresh"}
 FUSABLE = {"_to_copy", "cat", "stack", "flip", "arange", "scalar_tensor", "ones_like", "clone"}

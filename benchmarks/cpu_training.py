@@ -13,7 +13,7 @@ import torch
 
 from benchmarks.fixtures import Row, print_rows, write_cfg, write_data, write_photographs
 from darknet_py.cfg.plan import load_plan
-from darknet_py.nn.compute import PRECISIONS
+from darknet_py.nn.device.compute import PRECISIONS
 from darknet_py.projects.shapes import write_project
 from darknet_py.system.allocator import keep_freed_memory
 from darknet_py.system.cores import usable_cores

@@ -23,7 +23,7 @@ from benchmarks.fixtures import (
 )
 from darknet_py import Detector, Network
 from darknet_py.cfg.plan import load_plan
-from darknet_py.nn.heads import HeadModule
+from darknet_py.nn.layers.heads import HeadModule
 from darknet_py.train.config import build_config
 from darknet_py.train.distributed.launch import train
 from darknet_py.train.reporting.events import Callback

@@ -11,7 +11,7 @@ from benchmarks.counter import WorkCounter
 from benchmarks.fixtures import Row, print_rows
 from darknet_py import Network
 from darknet_py.cfg.plan import load_plan
-from darknet_py.nn.compute import Compute
+from darknet_py.nn.device.compute import Compute
 from darknet_py.train.loader import IterationBatch
 from darknet_py.train.passes.fast_paths import PLAIN, choose_fast_paths, gpu
 from darknet_py.train.step import TrainStep

@@ -10,7 +10,7 @@ from hypothesis import settings
 
 from darknet_py.cli.main import main
 from darknet_py.errors import DarknetError
-from darknet_py.projects.download import download_official
+from darknet_py.weights.download import download_official
 from tests.support import PARITY, ROOT, Result
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

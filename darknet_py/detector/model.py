@@ -10,10 +10,10 @@ from darknet_py.cfg.plan import Plan, load_plan, parse_plan
 from darknet_py.errors import DarknetError
 from darknet_py.infer.exported import read_exported
 from darknet_py.infer.settings import Trained
-from darknet_py.projects.download import download_official
 from darknet_py.system.files import StrPath
 from darknet_py.system.paths import BUNDLED, bundled_cfg, names_checkpoint, names_export
 from darknet_py.system.progress import progress_bar
+from darknet_py.weights.download import download_official
 from darknet_py.weights.format import Weights, read_weights
 from darknet_py.weights.importers.yolov5 import import_yolov5
 from darknet_py.weights.official import OFFICIAL_FILES

@@ -20,7 +20,7 @@ from darknet_py.graph.interface import Interface
 from darknet_py.graph.lowering import lower
 from darknet_py.graph.opsets import AnyOpsetGraph
 from darknet_py.infer.backends.torch_engine import TorchEngine
-from darknet_py.nn.compute import Compute
+from darknet_py.nn.device.compute import Compute
 from darknet_py.weights.format import Weights
 
 _ROUNDING = 1e-5  # of a tensor's largest value: about what a long sum in fp32 can be off by

@@ -90,6 +90,6 @@ def _best_device() -> str:
     """The kind of the best device present. torch is imported only where there is a GPU's driver."""
     if not may_have_gpu():
         return "cpu"
-    from darknet_py.nn.devices import choose_compute
+    from darknet_py.nn.device.choice import choose_compute
 
     return choose_compute("auto", "auto", training=False).device.type

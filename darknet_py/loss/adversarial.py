@@ -8,8 +8,8 @@ from torch import Tensor
 from darknet_py.cfg.layers import GaussianYolo, Yolo
 from darknet_py.loss.iou import area
 from darknet_py.media.images import Size
-from darknet_py.nn.compute import Compute
-from darknet_py.nn.heads import HeadModule
+from darknet_py.nn.device.compute import Compute
+from darknet_py.nn.layers.heads import HeadModule
 from darknet_py.nn.module import DEFAULT_CONTEXT, PassContext, size_of
 from darknet_py.nn.network import Network
 

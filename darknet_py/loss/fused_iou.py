@@ -8,7 +8,7 @@ from torch import Tensor
 
 from darknet_py.cfg.layers.heads import IouKind
 from darknet_py.loss import iou
-from darknet_py.nn import compiler
+from darknet_py.nn.device import compiler
 
 
 def best_truths(boxes: Tensor, truths: Tensor) -> tuple[Tensor, Tensor]:

@@ -13,7 +13,7 @@ from darknet_py.cfg.data_file import read_class_map
 from darknet_py.loss import fused_iou, iou
 from darknet_py.loss.assignment import Pairs
 from darknet_py.media.images import Size
-from darknet_py.nn.heads import HeadModule, HeadT
+from darknet_py.nn.layers.heads import HeadModule, HeadT
 from darknet_py.nn.network import module_for
 
 

@@ -16,7 +16,7 @@ from darknet_py.loss.region import RegionDelta
 from darknet_py.loss.yolo import YoloDelta
 from darknet_py.loss.yolov5 import Yolov5Delta
 from darknet_py.media.images import Size
-from darknet_py.nn.pointwise import Softmax
+from darknet_py.nn.layers.pointwise import Softmax
 
 _HEAD_DELTAS: dict[type[layers.Head], Callable[[Any, bool], HeadDelta[Any]]] = {
     layers.Yolo: YoloDelta,

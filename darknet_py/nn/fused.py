@@ -14,8 +14,8 @@ from torch import Tensor
 
 from darknet_py.cfg.keys import Activation
 from darknet_py.cfg.layers.weighted import BATCH_NORM_EPSILON
-from darknet_py.nn import compiler
-from darknet_py.nn.batch_norm import BatchNorm, CrossMoments, track_statistics
+from darknet_py.nn.device import compiler
+from darknet_py.nn.norms.batch import BatchNorm, CrossMoments, track_statistics
 
 
 def _mish(z: Tensor) -> tuple[Tensor, Tensor]:

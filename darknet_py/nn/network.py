@@ -14,19 +14,19 @@ from darknet_py.cfg.layer import IMAGE, Layer
 from darknet_py.cfg.layers.cbam import Cbam
 from darknet_py.cfg.layers.frn import Frn
 from darknet_py.cfg.plan import Plan, load_plan
-from darknet_py.nn import hierarchical, joins, pointwise, resampling, weighted
-from darknet_py.nn.batch_norm import BatchNorm
-from darknet_py.nn.cbam import BlockAttention
-from darknet_py.nn.compute import copy_to_host, memory_format_on
-from darknet_py.nn.crop import Crop
-from darknet_py.nn.dropout import Dropout
-from darknet_py.nn.frn import FilterResponseNorm
-from darknet_py.nn.heads import GaussianHead, HeadModule, RegionHead, YoloHead
+from darknet_py.nn.device.compute import copy_to_host, memory_format_on
+from darknet_py.nn.layers import hierarchical, joins, pointwise, resampling, weighted
+from darknet_py.nn.layers.cbam import BlockAttention
+from darknet_py.nn.layers.crop import Crop
+from darknet_py.nn.layers.dropout import Dropout
+from darknet_py.nn.layers.heads import GaussianHead, HeadModule, RegionHead, YoloHead
+from darknet_py.nn.layers.recurrent import Recurrent
+from darknet_py.nn.layers.weighted import Convolution
+from darknet_py.nn.layers.xnor import XnorConvolution
+from darknet_py.nn.layers.yolov1 import DetectionHead
 from darknet_py.nn.module import DEFAULT_CONTEXT, LayerModule, PassContext, size_of
-from darknet_py.nn.recurrent import Recurrent
-from darknet_py.nn.weighted import Convolution
-from darknet_py.nn.xnor import XnorConvolution
-from darknet_py.nn.yolov1 import DetectionHead
+from darknet_py.nn.norms.batch import BatchNorm
+from darknet_py.nn.norms.frn import FilterResponseNorm
 from darknet_py.system.files import StrPath
 from darknet_py.weights.format import (
     CURRENT_VERSION,

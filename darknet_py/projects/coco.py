@@ -10,12 +10,12 @@ from pathlib import Path
 from zipfile import BadZipFile, ZipFile, ZipInfo, is_zipfile
 
 from darknet_py.errors import DarknetError
-from darknet_py.projects.download import chosen_server
 from darknet_py.projects.formats.coco_json import read_coco
 from darknet_py.projects.layout import write_labels, write_lines
 from darknet_py.system.files import file_errors
 from darknet_py.system.outputs import Kind, Outputs
 from darknet_py.system.progress import ProgressReporter, no_progress
+from darknet_py.weights.download import chosen_server
 
 _SERVER = "http://images.cocodataset.org"
 _SPLITS = ("val2017", "train2017")

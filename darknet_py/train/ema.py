@@ -6,9 +6,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from darknet_py.nn.compute import copy_to_host
+from darknet_py.nn.device.compute import copy_to_host
+from darknet_py.nn.layers.weighted import Convolution
 from darknet_py.nn.network import Network
-from darknet_py.nn.weighted import Convolution
 from darknet_py.weights.format import LayerArrays, Weights
 
 # Darknet does not average batch norm's statistics, and gives them this long to follow.

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from darknet_py.cfg.net import Net
 from darknet_py.errors import DarknetError
-from darknet_py.nn.batch_norm import BatchNorm, CrossMiniBatchNorm
-from darknet_py.nn.cross_iteration_norm import CrossIterationBatchNorm
+from darknet_py.nn.layers.weighted import Convolution
 from darknet_py.nn.network import Network
-from darknet_py.nn.synchronised_norm import SynchronisedBatchNorm
-from darknet_py.nn.weighted import Convolution
+from darknet_py.nn.norms.batch import BatchNorm, CrossMiniBatchNorm
+from darknet_py.nn.norms.cross_iteration import CrossIterationBatchNorm
+from darknet_py.nn.norms.synchronised import SynchronisedBatchNorm
 from darknet_py.train.distributed.ranks import Ranks
 from darknet_py.train.passes.fast_paths import PLAIN, FastPaths
 

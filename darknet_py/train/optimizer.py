@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from darknet_py.cfg.layers import Convolutional
-from darknet_py.nn.compute import Compute
+from darknet_py.nn.device.compute import Compute
 from darknet_py.nn.network import Network
 from darknet_py.train.checkpoint.state import Arrays
 

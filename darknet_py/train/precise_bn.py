@@ -17,9 +17,9 @@ from darknet_py.cfg.net import Net
 from darknet_py.cfg.plan import Plan
 from darknet_py.data.loading.batches import BatchMaker, Request
 from darknet_py.media.images import Pixels
-from darknet_py.nn.batch_norm import BatchNorm
-from darknet_py.nn.compute import Compute
+from darknet_py.nn.device.compute import Compute
 from darknet_py.nn.network import Network
+from darknet_py.nn.norms.batch import BatchNorm
 from darknet_py.weights.format import Weights
 
 _IMAGES_PER_PASS = 16  # unless a mini-batch is larger

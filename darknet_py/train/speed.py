@@ -11,7 +11,7 @@ from darknet_py.data.dataset import Dataset
 from darknet_py.data.loading.batches import DetectorBatches, Request
 from darknet_py.data.loading.cache import ImageCache
 from darknet_py.errors import DarknetError
-from darknet_py.nn.compute import Compute
+from darknet_py.nn.device.compute import Compute
 from darknet_py.nn.network import Network
 from darknet_py.system.cores import usable_cores
 from darknet_py.train.loader import IterationBatch, collate

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from darknet_py.errors import DarknetError, first_line, warn
-from darknet_py.nn.compute import Compute, copy_to_host
+from darknet_py.nn.device.compute import Compute, copy_to_host
 from darknet_py.nn.network import Network
 from darknet_py.system.signals import shielding_subprocesses
 from darknet_py.train.checkpoint.state import Arrays

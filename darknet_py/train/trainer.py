@@ -11,7 +11,7 @@ from typing import NamedTuple
 from darknet_py.cfg.plan import Plan
 from darknet_py.errors import DarknetError, Diverged, warn
 from darknet_py.infer.runtime import Runtime
-from darknet_py.nn.devices import choose_compute
+from darknet_py.nn.device.choice import choose_compute
 from darknet_py.train.checkpoint.saver import RunWeights, Snapshot
 from darknet_py.train.checkpoint.start import read_start, starting_network
 from darknet_py.train.checkpoint.state import State

@@ -6,8 +6,8 @@ import pytest
 from darknet_py.cfg.plan import load_plan
 from darknet_py.errors import DarknetWarning
 from darknet_py.infer.backends.torch_engine import TorchEngine
-from darknet_py.nn import cuda_graph
-from darknet_py.nn.devices import choose_compute
+from darknet_py.nn.device import cuda_graph
+from darknet_py.nn.device.choice import choose_compute
 from darknet_py.weights.format import read_weights
 
 

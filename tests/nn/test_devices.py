@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from darknet_py import DarknetError, DarknetWarning
-from darknet_py.nn import devices
-from darknet_py.nn.devices import choose_compute, describe_training_device
+from darknet_py.nn.device import choice
+from darknet_py.nn.device.choice import choose_compute, describe_training_device
 from darknet_py.system.gpu_driver import NvidiaGpu
 
 CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"]
@@ -15,7 +15,7 @@ V100, RTX_4090 = NvidiaGpu("V100", (7, 0), (13, 0)), NvidiaGpu("RTX 4090", (8, 9
 @pytest.fixture
 def pretend(monkeypatch):
     def machine(gpus, built=CUDA_13, is_available=True):
-        monkeypatch.setattr(devices, "nvidia_gpus", lambda: gpus)
+        monkeypatch.setattr(choice, "nvidia_gpus", lambda: gpus)
         monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
         monkeypatch.setattr(torch.cuda, "is_available", lambda: is_available)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: len(gpus))

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from darknet_py import DarknetError, Network
 from darknet_py.cfg.plan import load_plan
-from darknet_py.nn.compute import Compute
+from darknet_py.nn.device.compute import Compute
 from darknet_py.train.loader import IterationBatch
 from darknet_py.train.step import TrainStep
 from tests.support import UNRECORDED_LAYERS, plan_of

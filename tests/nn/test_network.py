@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from darknet_py import DarknetError, Network
-from darknet_py.nn.activations import ACTIVATIONS
-from darknet_py.nn.devices import choose_compute
+from darknet_py.nn.device.choice import choose_compute
+from darknet_py.nn.layers.activations import ACTIVATIONS
 from tests.support import plan_of, run_python
 
 NET = "[net] width=8 height=8 channels=3"
@@ -106,7 +106,7 @@ def test_auto_is_cuda_in_mixed_precision():
 def test_cudnn_is_held_to_fp32_whichever_switches_a_program_uses(setting):
     if not hasattr(torch.backends.cudnn, "conv"):
         pytest.skip("this torch has only the older switch")
-    program = f"""import torch; from darknet_py.nn.compute import cudnn_settings
+    program = f"""import torch; from darknet_py.nn.device.compute import cudnn_settings
 {setting}
 with cudnn_settings(True, True):
     print(torch.backends.cudnn.conv.fp32_precision)"""

@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional as F
 
 from darknet_py import DarknetError, Network
-from darknet_py.nn.batch_norm import CrossMiniBatchNorm
+from darknet_py.nn.norms.batch import CrossMiniBatchNorm
 from tests.support import floats, plan_of
 
 NET = "[net] width=12 height=10 channels=8 max_batches=100"

@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from benchmarks.counter import tensors_in
 from darknet_py import Network
 from darknet_py.cfg.plan import load_plan
-from darknet_py.nn.compute import Compute
+from darknet_py.nn.device.compute import Compute
 from darknet_py.train.loader import IterationBatch
 from darknet_py.train.passes.fast_paths import PLAIN
 from darknet_py.train.step import TrainStep

@@ -15,9 +15,10 @@ import torch
 from benchmarks import step_counts
 from benchmarks.counter import tensors_in
 from darknet_py import DarknetWarning, Network
-from darknet_py.nn import compiler, cuda_graph, fused
-from darknet_py.nn.activations import ACTIVATIONS
-from darknet_py.nn.compute import Compute
+from darknet_py.nn import fused
+from darknet_py.nn.device import compiler, cuda_graph
+from darknet_py.nn.device.compute import Compute
+from darknet_py.nn.layers.activations import ACTIVATIONS
 from darknet_py.train import trainer
 from darknet_py.train.passes import self_check
 from darknet_py.train.passes.accumulator import Accumulator

@@ -132,7 +132,9 @@ def test_a_missing_kernel_is_not_taken_for_a_lack_of_memory(darknet, project, mo
     assert f"error: RuntimeError: {message}" in errors
     assert "Traceback" in errors
     assert "out of memory" not in errors
-    monkeypatch.setattr("darknet_py.nn.compute._PROBE_BYTES", 2**60)  # now memory really is short
+    monkeypatch.setattr(
+        "darknet_py.nn.device.compute._PROBE_BYTES", 2**60
+    )  # now memory really is short
     assert "with subdivisions=4" in darknet(TRAIN).err
 
 

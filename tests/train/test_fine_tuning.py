@@ -10,7 +10,7 @@ from darknet_py import Network
 from darknet_py.cfg.class_count import class_keys
 from darknet_py.cfg.plan import load_plan
 from darknet_py.data.loading.batches import Request
-from darknet_py.nn.compute import Compute
+from darknet_py.nn.device.compute import Compute
 from darknet_py.train.checkpoint.start import read_start, starting_network
 from darknet_py.train.config import build_config
 from darknet_py.train.precise_bn import with_precise_statistics

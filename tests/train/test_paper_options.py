@@ -14,9 +14,9 @@ from darknet_py.cfg.lint import extensions
 from darknet_py.cfg.plan import load_plan
 from darknet_py.data.loading.batches import Request
 from darknet_py.loss.rules import DetectorRule
-from darknet_py.nn.batch_norm import BatchNorm
-from darknet_py.nn.compute import Compute
-from darknet_py.nn.synchronised_norm import SynchronisedBatchNorm
+from darknet_py.nn.device.compute import Compute
+from darknet_py.nn.norms.batch import BatchNorm
+from darknet_py.nn.norms.synchronised import SynchronisedBatchNorm
 from darknet_py.system.progress import no_progress
 from darknet_py.train.config import TrainConfig
 from darknet_py.train.distributed.ranks import Ranks

@@ -3,7 +3,7 @@ import torch
 
 from darknet_py import Network
 from darknet_py.cfg.plan import load_plan
-from darknet_py.nn.compute import Compute
+from darknet_py.nn.device.compute import Compute
 from darknet_py.train.loader import IterationBatch
 from darknet_py.train.passes.fast_paths import FastPaths
 from darknet_py.train.step import TrainStep

@@ -34,7 +34,7 @@ def training_device(device: str, precision: str) -> str:
     is_cpu = device == "cpu" or (device == "auto" and not may_have_gpu())
     if is_cpu and precision in ("auto", "fp32"):
         return "cpu in fp32"  # without importing torch, which takes seconds
-    from darknet_py.nn.devices import describe_training_device
+    from darknet_py.nn.device.choice import describe_training_device
 
     return describe_training_device(device, precision)
 

@@ -82,7 +82,7 @@ def _is_known(finding: Finding) -> bool:
 def _time_training(
     device: str, precision: str, plan: Plan, dataset: Dataset, seconds: float
 ) -> float:
-    from darknet_py.nn.devices import choose_compute
+    from darknet_py.nn.device.choice import choose_compute
     from darknet_py.train.speed import seconds_per_image
 
     keep_freed_memory()  # as training will

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 def build(plan: Plan, weights: Weights, options: EngineOptions) -> Engine:
     from darknet_py.cfg.layers import XnorConvolutional
     from darknet_py.infer.backends.torch_engine import TorchEngine
-    from darknet_py.nn.devices import choose_compute
+    from darknet_py.nn.device.choice import choose_compute
 
     # Rounding to 16 bits flips signs, and each flip changes many of the next layer's.
     has_xnor = any(isinstance(layer, XnorConvolutional) for layer in plan.layers)

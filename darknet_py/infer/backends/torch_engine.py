@@ -18,8 +18,8 @@ from darknet_py.infer.backends.engine import Engine
 from darknet_py.infer.backends.locks import fork_safe_lock
 from darknet_py.media.images import Pixels, image_size
 from darknet_py.media.resize import letterboxed_size
-from darknet_py.nn import cuda_graph
-from darknet_py.nn.compute import Compute
+from darknet_py.nn.device import cuda_graph
+from darknet_py.nn.device.compute import Compute
 from darknet_py.nn.module import size_of
 from darknet_py.nn.network import Network
 from darknet_py.weights.format import Weights

@@ -15,7 +15,7 @@ import torch
 from torch import distributed as dist
 
 from darknet_py.errors import DarknetError, DarknetWarning, Diverged
-from darknet_py.nn.devices import choose_compute
+from darknet_py.nn.device.choice import choose_compute
 from darknet_py.system.allocator import keep_freed_memory
 from darknet_py.system.spawn import exit_with_parent, spawn
 from darknet_py.train.config import TrainConfig

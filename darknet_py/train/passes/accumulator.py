@@ -14,10 +14,10 @@ from torch.nn import functional as F
 
 from darknet_py.loss.adversarial import attack
 from darknet_py.loss.rules import training_rule
-from darknet_py.nn.batch_norm import BatchNorm
-from darknet_py.nn.compute import Compute
+from darknet_py.nn.device.compute import Compute
 from darknet_py.nn.module import PassContext, size_of
 from darknet_py.nn.network import Network
+from darknet_py.nn.norms.batch import BatchNorm
 from darknet_py.train.loader import IterationBatch
 from darknet_py.train.optimizer import Optimizer
 from darknet_py.train.passes.fast_paths import PLAIN, FastPaths

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from darknet_py.nn import cuda_graph
+from darknet_py.nn.device import cuda_graph
 
 
 class PassGraphs:

@@ -6,8 +6,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from darknet_py.nn.layers.weighted import Convolution
 from darknet_py.nn.network import Network
-from darknet_py.nn.weighted import Convolution
 
 
 class KernelCast:

@@ -1,7 +1,7 @@
 """Compares each fast path with the plain step, on the run's own batch, before it is trusted.
 
 Most of them cannot be tried on every GPU, driver and version of torch that users have. This
-compares whole passes; `nn/compiler.py` also checks each compiled region on its own.
+compares whole passes; `nn/device/compiler.py` also checks each compiled region on its own.
 """
 
 import math
@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from darknet_py.errors import first_line, warn
-from darknet_py.nn.compute import Compute
+from darknet_py.nn.device.compute import Compute
 from darknet_py.train.loader import IterationBatch
 from darknet_py.train.optimizer import Optimizer
 from darknet_py.train.passes.accumulator import Accumulator, PassSetup

@@ -6,7 +6,7 @@ from torch import Tensor
 from darknet_py.cfg import layers
 from darknet_py.cfg.layers.heads import OBJECTNESS
 from darknet_py.media.images import Size
-from darknet_py.nn.heads import HeadModule
+from darknet_py.nn.layers.heads import HeadModule
 
 
 class DetectionHead(HeadModule[layers.Detection]):

@@ -3,8 +3,8 @@
 from torch import Tensor
 from torch.nn import functional as F
 
+from darknet_py.nn.layers.weighted import Convolution
 from darknet_py.nn.module import PassContext
-from darknet_py.nn.weighted import Convolution
 
 
 class XnorConvolution(Convolution):

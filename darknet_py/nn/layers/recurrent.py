@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 from darknet_py.cfg import layers
 from darknet_py.cfg.keys import Activation
-from darknet_py.nn.activations import ACTIVATIONS
+from darknet_py.nn.layers.activations import ACTIVATIONS
+from darknet_py.nn.layers.weighted import Convolution
 from darknet_py.nn.module import DEFAULT_CONTEXT, LayerModule, PassContext
-from darknet_py.nn.weighted import Convolution
 
 
 class Recurrent(LayerModule[layers.Recurrent]):

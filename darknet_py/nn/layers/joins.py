@@ -7,8 +7,8 @@ from torch.nn import functional as F
 from darknet_py.cfg import layers
 from darknet_py.cfg.layer import Shape
 from darknet_py.cfg.layers.joins import sampling_stride
-from darknet_py.nn.activations import ACTIVATIONS
-from darknet_py.nn.dropout import dropped
+from darknet_py.nn.layers.activations import ACTIVATIONS
+from darknet_py.nn.layers.dropout import dropped
 from darknet_py.nn.module import DEFAULT_CONTEXT, LayerModule, PassContext, shape_of
 
 

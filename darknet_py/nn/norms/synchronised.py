@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from darknet_py.nn.batch_norm import BatchNorm, mean_and_variance
+from darknet_py.nn.norms.batch import BatchNorm, mean_and_variance
 
 Average = Callable[[Tensor], None]  # replaces a tensor by its mean over the processes
 

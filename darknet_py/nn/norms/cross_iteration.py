@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.grad import conv2d_weight
 
-from darknet_py.nn.batch_norm import BatchNorm, mean_and_variance
+from darknet_py.nn.norms.batch import BatchNorm, mean_and_variance
 
 
 class CrossIterationBatchNorm(BatchNorm):

@@ -6,7 +6,7 @@ import warnings
 import torch
 
 from darknet_py.errors import DarknetError, excerpt, warn
-from darknet_py.nn.compute import PRECISIONS, Compute
+from darknet_py.nn.device.compute import PRECISIONS, Compute
 from darknet_py.system.gpu_driver import NvidiaGpu, nvidia_gpus
 
 _FIRST_WITH_BF16 = 8  # CUDA compute capability

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from darknet_py.cfg import layers
-from darknet_py.nn.compute import memory_format_on
+from darknet_py.nn.device.compute import memory_format_on
 from darknet_py.nn.module import LayerModule, shape_of
 
 

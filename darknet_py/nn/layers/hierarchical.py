@@ -6,7 +6,7 @@ from torch import Tensor
 from darknet_py.boxes.hierarchy import Indices, path_products, sibling_softmax
 from darknet_py.cfg import layers
 from darknet_py.cfg.layers.heads import FIRST_CLASS
-from darknet_py.nn.heads import RegionHead
+from darknet_py.nn.layers.heads import RegionHead
 from darknet_py.nn.module import LayerModule
 
 

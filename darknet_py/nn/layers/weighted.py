@@ -10,11 +10,11 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from darknet_py.cfg import layers
 from darknet_py.cfg.keys import Activation
-from darknet_py.nn.activations import ACTIVATIONS
-from darknet_py.nn.batch_norm import BatchNorm, CrossMiniBatchNorm
 from darknet_py.nn.fused import FUSED_ACTIVATIONS, fused_batch_norm
+from darknet_py.nn.layers.activations import ACTIVATIONS
+from darknet_py.nn.layers.resampling import antialias
 from darknet_py.nn.module import DEFAULT_CONTEXT, LayerModule, PassContext
-from darknet_py.nn.resampling import antialias
+from darknet_py.nn.norms.batch import BatchNorm, CrossMiniBatchNorm
 
 
 def _initialise(kernel: Tensor, bias: Tensor | None, inputs: int) -> None:

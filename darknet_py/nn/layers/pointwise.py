@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from darknet_py.cfg import layers
 from darknet_py.cfg.layer import Layer
-from darknet_py.nn.activations import ACTIVATIONS
+from darknet_py.nn.layers.activations import ACTIVATIONS
 from darknet_py.nn.module import LayerModule
 
 

@@ -1,0 +1,1 @@
+"""A torch module for each kind of section."""

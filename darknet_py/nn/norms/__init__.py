@@ -1,0 +1,1 @@
+"""Batch normalisation, and the other norms that a convolution can have."""
