@@ -154,6 +154,7 @@ FLAGS: dict[str, dict[str, Any]] = {
     "json_port": _port("serve each frame's boxes as JSON"),
     "mjpeg_port": _port("serve the pictures, or training's chart, to a browser"),
     "host": _value(str, "127.0.0.1", "ADDRESS", "where to serve; 0.0.0.0 lets other machines in"),
+    "insecure": _switch("accept any TLS certificate, such as a camera's self-signed one"),
     "time_limit_sec": _value(_ranged(float, 0, 4e6, "seconds"), None, "N", "stop after this long"),
     "benchmark": _switch("repeat the first frame, without drawing"),
     "num_of_clusters": _value(
@@ -195,6 +196,11 @@ FLAGS: dict[str, dict[str, Any]] = {
     "unlisted": {
         "choices": ("add", "skip"),
         "help": "what becomes of labelled images that the dataset's lists do not hold",
+    },
+    "exif": {
+        "choices": ("upright", "stored"),
+        "help": "whether boxes were drawn on photographs turned upright by their EXIF tag, or on "
+        "the pixels as stored, where the annotations leave that open",
     },
     "anchors": _switch("fit the anchors to the boxes"),
     "mirror": _value(str, None, "URL", "a server with the same paths as the usual one"),

@@ -19,15 +19,15 @@ _TEST = (
 _DEMO = (
     "c", "thresh", "track", "line", "ext_output", "dont_show", "dontdraw_bbox", "no_captions", "s",
     "out_filename", "prefix", "json_file_output", "json_port", "mjpeg_port", "host",
-    "time_limit_sec", "benchmark", "overwrite", *_DETECT,
+    "insecure", "time_limit_sec", "benchmark", "overwrite", *_DETECT,
 )  # fmt: skip
 _MAP = (
-    "valid", "points", "iou_thresh", "thresh", "coco", "plots", "report", "out", "overwrite",
-    *_DETECT,
+    "valid", "points", "iou_thresh", "thresh", "coco", "exif", "plots", "report", "out",
+    "overwrite", *_DETECT,
 )  # fmt: skip
 _INIT = (
     "model", "names", "width", "height", "anchors", "seed", "quick", "format", "split", "crowd",
-    "unlabelled", "unlisted", "recipe", "epochs", "minutes", "tile", "overwrite", *_DEVICE,
+    "unlabelled", "unlisted", "exif", "recipe", "epochs", "minutes", "tile", "overwrite", *_DEVICE,
 )  # fmt: skip
 _EXPORT = (
     "names", "width", "height", "layout", "nms", "thresh", "nms_thresh", "letter_box", "precision",
