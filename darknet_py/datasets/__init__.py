@@ -1,0 +1,1 @@
+"""Datasets as labelling tools write them: their formats, their images and their splits."""
