@@ -46,6 +46,7 @@ class Export(NamedTuple):
     layout: str = "darknet"
     batch: int | None = None  # None leaves it free
     opset: int = OPSET
+    tensorrt: bool = False  # whether int8 keeps to the rules of TensorRT
 
 
 class Saved(NamedTuple):
