@@ -23,12 +23,16 @@ Where = Place | str | PathLike[str] | None
 
 
 class DarknetError(Exception):
-    """Something the user can put right. Reads as `file:line: cause and remedy`."""
+    """Something the user can put right. Reads as `file:line: cause and remedy`.
 
-    def __init__(self, cause: str, where: Where = None) -> None:
+    Code that treats one kind of problem apart goes by its `code`, never by its words.
+    """
+
+    def __init__(self, cause: str, where: Where = None, code: str = "") -> None:
         super().__init__(cause, where)
         self.cause = cause
         self.where = where
+        self.code = code
 
     def __str__(self) -> str:
         return self.cause if self.where is None else f"{self.where}: {self.cause}"
@@ -42,8 +46,8 @@ class DarknetWarning(UserWarning):
     """Something doubtful that does not stop the work."""
 
 
-def warn(cause: str, where: Where = None) -> None:
-    warnings.warn(DarknetWarning(DarknetError(cause, where)), stacklevel=2)
+def warn(cause: str, where: Where = None, code: str = "") -> None:
+    warnings.warn(DarknetWarning(DarknetError(cause, where, code)), stacklevel=2)
 
 
 _collected: ContextVar[list[DarknetError] | None] = ContextVar("collected", default=None)
@@ -86,6 +90,12 @@ def suggestion(word: str, known: Iterable[str], form: str = "{}") -> str:
 def excerpt(text: str, length: int = 60) -> str:
     """A user's text in quotes, cut to fit in a message."""
     return f"'{text}'" if len(text) <= length else f"'{text[:length]}...'"
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 image" and "2 boxes"."""
+    ending = "" if count == 1 else "es" if noun.endswith(("x", "s")) else "s"
+    return f"{count} {noun}{ending}"
 
 
 def first_line(error: BaseException) -> str:

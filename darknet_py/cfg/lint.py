@@ -7,6 +7,8 @@ from darknet_py.cfg.layers import Detection, Head, Yolo
 from darknet_py.cfg.plan import Plan
 from darknet_py.errors import DarknetError, warn
 
+TRAINING_EXTENSION = "training-extension"  # the code of a key of ours that only steers training
+
 
 def warn_of_doubtful_lines(plan: Plan) -> None:
     net = plan.net
@@ -32,12 +34,18 @@ def warn_of_doubtful_lines(plan: Plan) -> None:
 def extensions(plan: Plan) -> list[DarknetError]:
     """The first line of each kind that Darknet does not understand."""
     found = {
-        f"{name}={entry.value}": entry.place
+        f"{name}={entry.value}": (entry.place, options.affects_weights(name))
         for options in reversed((plan.net, *plan.layers))
         for name, entry in options.extensions().items()
     }
-    found |= {f"[{x.section.name}]": x.section.place for x in reversed(plan.layers) if x.is_ours}
-    return [DarknetError(f"only darknet-py understands {line}", x) for line, x in found.items()]
+    sections = (layer.section for layer in reversed(plan.layers) if layer.is_ours)
+    found |= {f"[{section.name}]": (section.place, True) for section in sections}
+    return [
+        DarknetError(
+            f"only darknet-py understands {line}", place, "" if matters else TRAINING_EXTENSION
+        )
+        for line, (place, matters) in found.items()
+    ]
 
 
 def _warn_of_idle_keys(plan: Plan) -> None:

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +13,8 @@ from darknet_py.system.files import read_lines
 
 Row = tuple[float, float, float, float, float]  # x, y, width, height, class
 
+EXTRA_COLUMNS = "extra-columns"  # the code of a warning on how a folder's long lines are read
+
 _PIXELS_FROM = 2.0  # no fraction of an image comes near this
 _SLACK = 0.02  # by which a box or a keypoint may stick out, in fractions of the image
 _YAML_LEVELS = 4  # from labels/train/clip/ up to the dataset's folder
@@ -20,31 +22,49 @@ _FILES_SAMPLED = 50
 _FEWEST_ROWS_TO_JUDGE = 5
 
 
-class KeypointColumns:
-    """Finds how many numbers of keypoints follow each box. Each folder is examined once.
+class ExtraColumns:
+    """Finds what the numbers beyond the fifth of a line mean. Each folder is examined once.
 
-    One line does not tell keypoints without visibility flags from a polygon. `kpt_shape` in the
-    dataset's YAML file does, or else the folder's label files together.
+    One line does not tell keypoints from a polygon, or where in it a confidence stands. `kpt_shape`
+    in the dataset's YAML file does, or else the folder's label files together.
     """
 
     def __init__(self) -> None:
-        self._known: dict[Path, int] = {}
+        self._declared: dict[Path, int] = {}
         self._inferred: dict[Path, int] = {}
+        self._is_box_last: dict[Path, bool] = {}
 
-    def __call__(self, label_file: Path) -> int:
-        """0 if there is no sign of keypoints."""
+    def keypoints(self, label_file: Path) -> int:
+        """How many numbers of keypoints follow each box. 0 if there is no sign of any."""
         for folder in label_file.absolute().parents[:_YAML_LEVELS]:
-            if folder not in self._known:
-                self._known[folder] = self._declared_in(folder)
-            if self._known[folder]:
-                return self._known[folder]
+            if folder not in self._declared:
+                self._declared[folder] = self._declared_in(folder)
+            if self._declared[folder]:
+                return self._declared[folder]
         if (folder := label_file.parent) not in self._inferred:
-            self._inferred[folder] = columns = _unflagged_keypoint_columns(_long_rows(folder))
+            rows = [row for row in _sample_of_rows(label_file) if len(row) > 6]
+            self._inferred[folder] = columns = _unflagged_keypoint_columns(rows)
             if columns:
                 cause = f"its labels are read as boxes with {columns // 2} keypoints, not polygons"
                 remedy = f"kpt_shape: [{columns // 2}, 2] in a data.yaml ends this warning"
-                warn(f"{cause}; {remedy}", folder)
+                warn(f"{cause}; {remedy}", folder, EXTRA_COLUMNS)
         return self._inferred[folder]
+
+    def require_box_first(self, label_file: Path) -> None:
+        """For a line of six numbers. Raises a ValueError if the folder has its boxes last."""
+        if (folder := label_file.parent) not in self._is_box_last:
+            rows = [row for row in _sample_of_rows(label_file) if len(row) == 6]
+            first, last = (sum(_is_within_image(*x[at : at + 4]) for x in rows) for at in (1, 2))
+            self._is_box_last[folder] = last > first
+            if last <= first:
+                cause = "the sixth number of a label is taken for a confidence or an id and ignored"
+                remedy = "if it is an angle, export the rotated boxes as their four corners"
+                warn(f"{cause}; {remedy}", folder, EXTRA_COLUMNS)
+        if self._is_box_last[folder]:
+            raise ValueError(
+                "in this folder the last four numbers make better boxes, so the second seems to be "
+                "a confidence or an id; remove it, and write: class x y w h"
+            )
 
     @staticmethod
     def _declared_in(folder: Path) -> int:
@@ -59,13 +79,17 @@ class KeypointColumns:
         return 0
 
 
-def _long_rows(folder: Path) -> list[list[float]]:
-    """The numbers of the lines that hold more than a box, in a sample of a folder's label files."""
+KeypointColumns = ExtraColumns
+
+
+def _sample_of_rows(label_file: Path) -> list[list[float]]:
+    """The numbers of each line, in a label file and in some of those beside it."""
     rows = []
-    for path in filter(Path.is_file, sorted(folder.glob("*.txt"))[:_FILES_SAMPLED]):
+    others = sorted(label_file.parent.glob("*.txt"))[:_FILES_SAMPLED]
+    for path in filter(Path.is_file, {label_file, *others}):
         with suppress(DarknetError, ValueError):  # reading it as labels reports that
             rows += [_numbers(line) for line in read_lines(path)]
-    return [row for row in rows if len(row) > 6]
+    return rows
 
 
 def _unflagged_keypoint_columns(rows: list[list[float]]) -> int:
@@ -83,8 +107,8 @@ def _unflagged_keypoint_columns(rows: list[list[float]]) -> int:
     return len(rows[0]) - 5 if are_keypoints else 0
 
 
-def parse_line(line: str, classes: int, keypoint_columns: Callable[[], int]) -> list[Row]:
-    """The boxes of one line. Raises a ValueError that is worded for the user."""
+def parse_line(line: str, classes: int, columns: ExtraColumns, path: Path) -> list[Row]:
+    """The boxes of one line of `path`. Raises a ValueError that is worded for the user."""
     if "." not in line and re.search(r"\d[\s;]+-?\d+,\d", line):
         raise ValueError("the numbers have decimal commas; write 0.5, not 0,5")
     numbers = _numbers(line)
@@ -97,19 +121,15 @@ def parse_line(line: str, classes: int, keypoint_columns: Callable[[], int]) -> 
             f"the sixth number, {numbers[5]:g}, is no confidence from 0 to 1; if it is an angle, "
             "export the rotated boxes as their four corners, and otherwise remove it"
         )
-    if count <= 6 or count - 5 == keypoint_columns() or _has_flagged_keypoints(numbers):
+    if count == 6:
+        columns.require_box_first(path)
+    if count <= 6 or count - 5 == columns.keypoints(path) or _has_flagged_keypoints(numbers):
         return [_row(numbers[0], numbers[1:5], classes)]
     if _is_several_boxes(numbers):
         return [_row(numbers[i], numbers[i + 1 : i + 5], classes) for i in range(0, count, 5)]
     if count % 2 == 0:
         raise ValueError(f"{count} numbers are neither boxes, a box with keypoints nor a polygon")
     return [_row(numbers[0], _bounding_box(numbers[1:]), classes)]
-
-
-def may_end_in_degrees(line: str) -> bool:
-    """For a line that `parse_line` takes: whether its sixth number is a track's id or an angle."""
-    words = line.replace(",", " ").split()
-    return len(words) == 6 and float(words[5]) > 1
 
 
 def _row(class_id: float, box: Sequence[float], classes: int) -> Row:
@@ -119,7 +139,8 @@ def _row(class_id: float, box: Sequence[float], classes: int) -> Row:
         raise ValueError(f"class {class_id:g} is outside 0 to {classes - 1} (classes={classes})")
     _require_fractions(box)
     x, y, width, height = box
-    return x, y, width, height, class_id
+    # Some tools give a box that was dragged upwards or leftwards a negative size.
+    return x, y, abs(width), abs(height), class_id
 
 
 def _require_fractions(numbers: Sequence[float]) -> None:

@@ -1,13 +1,12 @@
 """Label files: a line `class x y width height` per box, in fractions of the image."""
 
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from darknet_py.boxes.geometry import Floats
-from darknet_py.data.label_rows import KeypointColumns, Row, may_end_in_degrees, parse_line
+from darknet_py.data.label_rows import ExtraColumns, Row, parse_line
 from darknet_py.errors import DarknetError, Place
 from darknet_py.system.files import read_lines
 
@@ -15,10 +14,6 @@ CLASS = 4  # in memory a truth is (x, y, width, height, class)
 
 MAX_BOXES = 50_000
 _SKIPPED = "so training skips or clips it; correct the line"
-_SIXTH_NUMBER = (
-    "the sixth number is ignored as a track's id; if it is an angle, export the rotated boxes as "
-    "their four corners"
-)
 
 
 class Labels(NamedTuple):
@@ -26,31 +21,29 @@ class Labels(NamedTuple):
 
     truths: Floats  # (N, 5), the doubtful ones included: Darknet scores against them as they are
     errors: list[DarknetError]  # lines that were left out
-    doubtful: list[DarknetError]  # boxes that training skips or clips, or that may be rotated
+    doubtful: list[DarknetError]  # boxes that training skips or clips
 
 
-def read_labels(path: Path, classes: int, keypoints: KeypointColumns | None = None) -> Labels:
-    """Never raises. A caller that reads many files gives them all the same `keypoints`."""
+def read_labels(path: Path, classes: int, columns: ExtraColumns | None = None) -> Labels:
+    """Never raises. A caller that reads many files gives them all the same `columns`."""
     rows: list[Row] = []
     errors, doubtful = [], []
     try:
         lines = read_lines(path)
     except DarknetError as error:
         lines, errors = [], [error]
-    keypoint_columns = partial(keypoints or KeypointColumns(), path)
+    columns = columns or ExtraColumns()
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
         try:
-            own = parse_line(line, classes, keypoint_columns)
+            own = parse_line(line, classes, columns, path)
         except ValueError as error:
             errors.append(DarknetError(str(error), Place(path, number)))
         else:
             rows += own
             doubts = filter(None, (_doubt(*row[:CLASS]) for row in own))
             doubtful += [DarknetError(doubt, Place(path, number)) for doubt in doubts]
-            if may_end_in_degrees(line):
-                doubtful.append(DarknetError(_SIXTH_NUMBER, Place(path, number)))
         if len(rows) + len(errors) > MAX_BOXES:
             too_many = DarknetError(f"past the limit of {MAX_BOXES:,} boxes in an image", path)
             rows, errors, doubtful = [], [too_many], []

@@ -4,9 +4,12 @@ import glob
 import os
 import re
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 
+import numpy as np
+
+from darknet_py.cfg.data_file import MAX_CLASSES
+from darknet_py.data.labels import read_labels
 from darknet_py.errors import DarknetError, warn
 from darknet_py.media.images import IMAGE_SUFFIXES, read_image
 from darknet_py.system.files import file_errors, read_lines
@@ -14,6 +17,7 @@ from darknet_py.system.paths import init_stem, is_also_in, locate, locate_own
 
 MAX_LIST_BYTES = 256 * 2**20
 OUTPUT_FOLDERS = ("backup", "results")  # of a project that `init` makes
+_SAME_NUMBER = 1e-4  # label files may be written with four decimals
 _DARKNET_FOLDERS = re.compile(r"(?<![^/])(?:images(?=/(?:train|val)201[47]/)|JPEGImages(?=/))")
 
 
@@ -102,12 +106,30 @@ def require_a_readable_image(images: list[Path], source: Path) -> None:
 
 
 def find_label(image: Path) -> Path | None:
-    """The image's label file, if it has one."""
+    """The image's label file, if it has one. Two that differ are an error."""
+    files = label_files(image)
+    for other in files[1:]:
+        if not _have_the_same_boxes(files[0], other):
+            cause = f"it and {other} both label {image}, but with different boxes"
+            raise DarknetError(f"{cause}; delete the one that is out of date", files[0])
+    return files[0] if files else None
+
+
+def label_files(image: Path) -> list[Path]:
+    """The files that lie where the image's label file may lie."""
     if not image.name:  # such as "." or "/"
-        return None
-    # Windows ignores case, so a dataset from there may have x.TXT.
-    upper = (place.removesuffix("txt") + "TXT" for place in _label_places(image))
-    return next(map(Path, filter(os.path.isfile, chain(_label_places(image), upper))), None)
+        return []
+    files = []
+    for place in dict.fromkeys(_label_places(image)):
+        # Windows ignores case, so a dataset from there may have x.TXT.
+        spellings = place, place.removesuffix("txt") + "TXT"
+        files += [Path(name) for name in spellings if os.path.isfile(name)][:1]  # noqa: PTH113
+    return files
+
+
+def _have_the_same_boxes(first: Path, second: Path) -> bool:
+    ours, theirs = (sorted(read_labels(x, MAX_CLASSES).truths.tolist()) for x in (first, second))
+    return len(ours) == len(theirs) and np.allclose(ours, theirs, rtol=0, atol=_SAME_NUMBER)
 
 
 def label_to_write(image: Path) -> Path:

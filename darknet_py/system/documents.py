@@ -41,6 +41,7 @@ def load_xml(path: Path) -> ElementTree.Element:
     try:
         return ElementTree.fromstring(data.lstrip())
     except ElementTree.ParseError as error:
+        read_lines(path, MAX_XML_BYTES)  # which names the cause if it is a Windows code page
         raise DarknetError(f"this is not XML: {error}", Place(path, error.position[0])) from None
     except (ValueError, LookupError) as error:  # an encoding that the parser does not have
         raise DarknetError(f"{error}; save it as UTF-8", path) from None

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from darknet_py import DarknetError, DarknetWarning
 from darknet_py.data.dataset import load_dataset
-from darknet_py.data.label_rows import parse_line
+from darknet_py.data.label_rows import ExtraColumns, parse_line
 from darknet_py.data.labels import read_labels
 from darknet_py.data.lists import find_label
 
@@ -37,7 +37,8 @@ def make_project(labels, folder="images"):
         "1.0\t.5\t.25\t.2\t.1",
         "1,0.5,0.25,0.2,0.1",
         "1, 0.5, 0.25, 0.2, 0.1",
-        "1 5e-1 2.5E-01 0.2 0.1 0.98",
+        "1 5e-1 2.5E-01 0.2 0.1",
+        "1 0.5 0.25 -0.2 -0.1",
         "1 0.4 0.2 0.6 0.25 0.5 0.3",
         "1 0.5 0.2 0.6 0.25 0.5 0.3 0.4 0.25",
         "1 0.5 0.25 0.2 0.1 0.9 0.9 2 0 0 0",
@@ -59,7 +60,7 @@ def test_several_boxes_on_one_line(count):
 @given(st.lists(st.tuples(*[st.integers(1, 99)] * 2), min_size=3, max_size=12), st.booleans())
 def test_a_polygon_is_its_bounding_box(percentages, touches_corner):
     points = np.array(percentages + [(100, 100)] * touches_corner) / 100
-    [row] = parse_line(f"0 {' '.join(map(str, points.ravel()))}", 1, lambda: 0)
+    [row] = parse_line(f"0 {' '.join(map(str, points.ravel()))}", 1, ExtraColumns(), Path("a.txt"))
     low, high = points.min(axis=0), points.max(axis=0)
     assert row == pytest.approx([*(low + high) / 2, *(high - low), 0])
 
@@ -153,6 +154,7 @@ def test_where_a_label_may_lie(image, label):
     assert find_label(Path(image).absolute()) == Path(label).absolute()
 
 
+@pytest.mark.filterwarnings("ignore:.*sixth number")
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.binary() | st.text("01.5e-, \n").map(str.encode))
 def test_any_bytes_give_valid_truths_and_explained_lines(data):
@@ -178,10 +180,29 @@ def test_a_folders_labels_tell_keypoints_without_flags_from_polygons(kind, seed,
     assert ["5 keypoints" in str(x.message) for x in recwarn] == [True] * (kind == "keypoints")
 
 
-def test_a_whole_sixth_number_is_ignored_with_a_word_on_angles():
-    labels = read_labels(write("a.txt", "1 0.5 0.25 0.2 0.1 90\n1 0.5 0.25 0.2 0.1 1"), classes=2)
-    assert labels.truths.tolist() == [pytest.approx([0.5, 0.25, 0.2, 0.1, 1])] * 2
-    assert ["angle" in one.cause for one in labels.doubtful] == [True]
+@pytest.mark.parametrize("sixth", ["0.98", "0.4", "1", "90", "-1"])
+def test_a_sixth_number_is_ignored_with_one_word_for_the_folder(sixth, recwarn):
+    source = make_project([f"1 0.5 0.25 0.2 0.1 {sixth}"] * 3)
+    assert load_dataset(source, 2).all_truths == pytest.approx(
+        np.tile([0.5, 0.25, 0.2, 0.1, 1], (3, 1))
+    )
+    assert ["angle" in str(one.message) for one in recwarn] == [True]
+
+
+@pytest.mark.parametrize("second", ["0.9", "87", "3"])
+def test_a_confidence_before_the_box_is_refused(second):
+    source = make_project([f"1 {second} 0.5 0.4 0.2 0.1", "1 0.5 0.5 0.4 0.2 0.1"])
+    with pytest.raises(DarknetError, match=r"0\.txt:1: .* the second seems to be a confidence"):
+        load_dataset(source, 2)
+
+
+def test_two_label_files_of_one_image_must_agree():
+    source = make_project(["0 0.5 0.5 0.2 0.2\n1 0.3 0.3 0.1 0.1"])
+    write("labels/0.txt", "1 .30001 .3 .1 .1\r\n0 .5 .5 .2 .2\r\n")
+    assert len(load_dataset(source, 2).all_truths) == 2
+    write("labels/0.txt", "")
+    with pytest.raises(DarknetError, match=r"images.0\.txt: it and labels.0\.txt both label"):
+        load_dataset(source, 2)
 
 
 def test_a_label_files_suffix_may_be_in_capitals():

@@ -12,12 +12,12 @@ from darknet_py import DarknetError, DarknetWarning
 from darknet_py.cfg.data_file import load_data_file
 from darknet_py.cfg.plan import load_plan
 from darknet_py.data.init_record import RECORD_NAME
-from darknet_py.data.unlisted import warn_of_unlisted_images
 from darknet_py.projects.fingerprints import Fingerprints
 from darknet_py.projects.init.models import load_model
 from darknet_py.projects.init.options import InitOptions
 from darknet_py.projects.init.project import init_project
 from darknet_py.projects.recipes.guide import for_dataset
+from darknet_py.projects.unlisted import warn_of_unlisted_images
 from tests.projects.datasets import BOX, Dataset
 from tests.support import edit
 

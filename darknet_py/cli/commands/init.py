@@ -6,24 +6,27 @@ from functools import partial
 from pathlib import Path
 
 from darknet_py.cfg.data_file import load_names
+from darknet_py.cfg.lint import TRAINING_EXTENSION
 from darknet_py.cfg.plan import Plan
 from darknet_py.cli.commands.check import show, training_device
 from darknet_py.cli.output.terminal import say
 from darknet_py.cli.parser import command_line, size_overrides
 from darknet_py.data.dataset import Dataset
+from darknet_py.data.label_rows import EXTRA_COLUMNS
 from darknet_py.data.tiles import as_trained
 from darknet_py.projects.check.project import check_project
-from darknet_py.projects.check.report import Finding
 from darknet_py.projects.fingerprints import Fingerprints
 from darknet_py.projects.init.cfgs import CfgPlanner
 from darknet_py.projects.init.ledger import SPLIT_OUTCOMES, Ledger
 from darknet_py.projects.init.options import LASTING_CHOICES, InitOptions
 from darknet_py.projects.init.project import NewProject, init_project
-from darknet_py.projects.recipes import finetune
+from darknet_py.projects.unlisted import UNLISTED_IMAGES
 from darknet_py.system.allocator import keep_freed_memory
 from darknet_py.system.progress import progress_bar
 from darknet_py.weights.official import OFFICIAL_FILES, download_folder
 
+# `init` has just spoken of the images and the columns, and the cfg explains the recipe's keys.
+_KNOWN_FINDINGS = (UNLISTED_IMAGES, EXTRA_COLUMNS, TRAINING_EXTENSION)
 _MOST_LISTED = 6
 _QUICK_SECONDS = 120  # a longer run gets advice on how to shorten it
 _TINY_FLOPS = 50_000  # for each pixel; yolov4-tiny has fewer
@@ -61,7 +64,7 @@ def run(arguments: Namespace) -> int:
     report = check_project(
         project.data, project.cfg, fingerprints=fingerprints, progress=progress_bar
     )
-    report.findings = [one for one in report.findings if not _is_known(one)]
+    report.findings = [one for one in report.findings if one.code not in _KNOWN_FINDINGS]
     show(report)
 
     if not report.count("error"):
@@ -71,12 +74,6 @@ def run(arguments: Namespace) -> int:
     say("\nCorrect the errors, then train:" if report.count("error") else "\nTo train:")
     _show_commands(project, arguments)
     return 1 if report.count("error") else 0
-
-
-def _is_known(finding: Finding) -> bool:
-    """The ledger has just accounted for unlisted images, and the cfg explains the recipe's keys."""
-    is_recipes = any(f"understands {key}=" in finding.message for key in finetune.OUR_KEYS)
-    return is_recipes or finding.topic == "unlisted images"
 
 
 def _time_training(

@@ -19,7 +19,6 @@ from darknet_py.data.dataset import Dataset, scan_labels
 from darknet_py.data.labels import CLASS
 from darknet_py.data.lists import read_image_list
 from darknet_py.data.tiles import as_trained
-from darknet_py.data.unlisted import warn_of_unlisted_images
 from darknet_py.errors import DarknetError, recoverable, warn
 from darknet_py.media.figures import write_png
 from darknet_py.media.images import write_image
@@ -29,6 +28,7 @@ from darknet_py.projects.check.images import DistinctImages, check_images, check
 from darknet_py.projects.check.report import Report, Split
 from darknet_py.projects.check.sample_sheet import sample_sheet
 from darknet_py.projects.fingerprints import Fingerprints
+from darknet_py.projects.unlisted import warn_of_unlisted_images
 from darknet_py.system.outputs import PICTURE, Outputs
 from darknet_py.system.progress import ProgressReporter, no_progress
 from darknet_py.train.preflight import require_nothing_frozen, require_trainable

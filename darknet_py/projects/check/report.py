@@ -19,6 +19,7 @@ class Finding(NamedTuple):
     file: str | None
     line: int | None
     message: str  # the cause and the remedy
+    code: str = ""  # the `code` of its error, which few have
 
 
 class Split(NamedTuple):
@@ -44,9 +45,8 @@ class Report:
         for problem in problems:
             where = problem.where
             file, line = where if isinstance(where, Place) else (where, None)
-            self.findings.append(
-                Finding(severity, topic, str(file) if file else None, line, problem.cause)
-            )
+            name = str(file) if file else None
+            self.findings.append(Finding(severity, topic, name, line, problem.cause, problem.code))
 
     @contextmanager
     def step(self, topic: str) -> Iterator[None]:

@@ -71,10 +71,6 @@ _CLASS_BALANCE = """\
 counters_per_class=1
 """
 
-OUR_KEYS = (
-    "keep_boxes", "shuffle", "checkpoint_interval", "precise_bn", "true_gradient", "bias_prior",
-)  # fmt: skip
-
 _RATE = 7e-4  # for the least batch
 _OUTPUT_RATE_FACTOR = 2  # the output convolutions have the most to learn
 _MOST_CLASS_WEIGHT = 5
