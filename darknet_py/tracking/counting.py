@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from darknet_py.boxes.nms import Ints
+from darknet_py.media.images import Size
 from darknet_py.tracking.lines import CrossingDetector, Line
+from darknet_py.tracking.trail import Box, Trail
 
 _LEAST_FRAMES = 3  # what is seen in fewer frames is taken for a false detection, and not counted
 
@@ -53,10 +55,18 @@ _Event = tuple[int, str] | None
 class _History:
     """What is known of one object that may still be seen again."""
 
-    detectors: list[CrossingDetector]  # one for each line
+    trail: Trail
+    detectors: list[CrossingDetector] = field(default_factory=list)  # one for each line
     frames: int = 0
     score_sums: dict[str, float] = field(default_factory=dict)  # by class name
     events: Counter[_Event] = field(default_factory=lambda: Counter([None]))
+
+    def pass_by(self, places: list[Box], lines: Sequence[Line]) -> None:
+        for place in places:
+            self.detectors = self.detectors or [CrossingDetector(x, *place[:2]) for x in lines]
+            for index, detector in enumerate(self.detectors):
+                if direction := detector.move(*place):
+                    self.events[index, direction] += 1
 
     def add_to(self, totals: Counter[tuple[_Event, str]]) -> None:
         """An object counts under the one class for which it has scored most so far."""
@@ -73,19 +83,22 @@ class TrackCounter:
         self._lines = tuple(lines)
         self._histories: dict[int, _History] = {}
         self._ended: Counter[tuple[_Event, str]] = Counter()
+        self._has_started = False
 
-    def add(self, track_id: int, box: Sequence[float], scores: dict[str, float]) -> None:
-        """One sighting: its centre and size in pixels, and its scores by class name."""
-        if track_id not in self._histories:
-            detectors = [CrossingDetector(line, *box[:2]) for line in self._lines]
-            self._histories[track_id] = _History(detectors)
-        history = self._histories[track_id]
-        history.frames += 1
-        for name, score in scores.items():
-            history.score_sums[name] = history.score_sums.get(name, 0) + score
-        for index, detector in enumerate(history.detectors):
-            if direction := detector.move(*box):
-                history.events[index, direction] += 1
+    def add_frame(self, seen: dict[int, tuple[Box, dict[str, float]]], size: Size) -> None:
+        """`seen` has each object's box and its scores by class name, under its track's id."""
+        for track_id in self._histories.keys() - seen.keys():
+            history = self._histories[track_id]
+            history.pass_by(history.trail.miss(), self._lines)
+        for track_id, (box, scores) in seen.items():
+            if track_id not in self._histories:
+                self._histories[track_id] = _History(Trail(box, size, self._has_started))
+            history = self._histories[track_id]
+            history.frames += 1
+            for name, score in scores.items():
+                history.score_sums[name] = history.score_sums.get(name, 0) + score
+            history.pass_by(history.trail.add(box), self._lines)
+        self._has_started = True
 
     def end(self, track_id: int) -> None:
         """Say that a track will not be seen again."""

@@ -9,7 +9,7 @@ from darknet_py.errors import DarknetError, excerpt
 
 # Of the box's size. A centre must get this far past a line, so that a trembling box on the line
 # is not counted again and again.
-_MARGIN = 0.15
+MARGIN = 0.15
 _FURTHEST_END = 10**6  # pixels
 _SHORTEST_LINE = 2  # pixels. A shorter one was surely given in fractions of the frame
 
@@ -98,7 +98,7 @@ class CrossingDetector:
         if side != (last_distance > 0):
             share = last_distance / (last_distance - distance)
             self._went_between_ends = 0 <= last_along + share * (along - last_along) <= 1
-        margin = _MARGIN * math.hypot(width * line.normal[0], height * line.normal[1])
+        margin = MARGIN * math.hypot(width * line.normal[0], height * line.normal[1])
         if side == self._side or abs(distance) < margin:
             return None
         self._side = side

@@ -18,6 +18,7 @@ from darknet_py.media.images import Size
 from darknet_py.tracking.byte_track import buffered_iou, near_pairs, new_byte_track, partial_iou
 from darknet_py.tracking.counting import TrackCounter, Tracks
 from darknet_py.tracking.lines import Line
+from darknet_py.tracking.trail import Box
 
 _NEW_CLASS_WEIGHT = 0.5  # on the IoU of a track and a box of a class that it has never had
 _DUPLICATE_IOU = 0.8  # boxes that overlap more are one object, such as a van that is car and truck
@@ -76,9 +77,11 @@ class Tracker:
                 track.classes |= track.previous.classes
 
         ids = [track_of_row[row].id for row in range(len(objects.boxes))]
+        seen = {}
         for track_id, box, scores in zip(ids, objects.boxes, objects.scores, strict=True):
             by_name = {self._names[c]: float(scores[c]) for c in np.flatnonzero(scores).tolist()}
-            self._counter.add(track_id, (box * (size * 2)).tolist(), by_name)
+            seen[track_id] = Box(*(box * (size * 2)).tolist()), by_name
+        self._counter.add_frame(seen, size)
         return Tracks(np.array(ids, np.intp)[object_of_box], self._counter.counts())
 
     def _match(self, now: float) -> dict[int, _Track]:

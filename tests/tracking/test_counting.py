@@ -6,14 +6,16 @@ from hypothesis import strategies as st
 from darknet_py import DarknetError
 from darknet_py.tracking.counting import TrackCounter
 from darknet_py.tracking.lines import Line, parse_lines
+from darknet_py.tracking.trail import Box
 
+FRAME = 320, 240
 LEVEL, UPRIGHT = Line(0, 100, 200, 100), Line(100, 0, 100, 200)
 
 
 def counted(centres, line=LEVEL):
     counter = TrackCounter([line])
     for x, y in centres:
-        counter.add(1, (x, y, 20, 40), {"cat": 0.9})
+        counter.add_frame({1: (Box(x, y, 20, 40), {"cat": 0.9})}, FRAME)
     return counter.counts()
 
 
@@ -52,6 +54,46 @@ def test_crossings_add_up_to_where_the_object_ends(heights, end):
     assert found["down"] - found["up"] == end // 200
 
 
+def walked(line, centres, missed=(), least_seen=0.5):
+    """The crossings of a 60x100 object, whose box is cut off at the edge and then lost."""
+    counter = TrackCounter([Line(*line)])
+    for number, centre in enumerate(centres):
+        low, high = (np.add(centre, half).clip(0, FRAME) for half in ((-30, -50), (30, 50)))
+        is_seen = np.prod(high - low) >= least_seen * 6000 and number not in missed
+        box = Box(*np.r_[(low + high) / 2, high - low].tolist())
+        counter.add_frame({1: (box, {"cat": 0.9})} if is_seen else {}, FRAME)
+    return {way: x["cat"] for way, x in counter.counts().crossings[0].items() if x}
+
+
+@given(
+    place=st.integers(1, 239),
+    speed=st.integers(1, 30),
+    drift=st.floats(-0.4, 0.4),
+    least_seen=st.floats(0.1, 0.9),
+    way=st.sampled_from(["left", "right", "up", "down"]),
+)
+def test_a_line_counts_wherever_it_lies(place, speed, drift, least_seen, way):
+    steps = np.arange(-250, 251, speed)[:: 1 if way in ("right", "down") else -1]
+    if way in ("up", "down"):
+        line, centres = (0, place, 320, place), [(160 + drift * n, 120 + n) for n in steps]
+    else:
+        x = place * 4 / 3
+        line, centres = (x, 0, x, 240), [(160 + n, 120 + drift * n) for n in steps]
+    assert walked(line, centres, least_seen=least_seen) == {way: 1}
+
+
+def test_only_those_who_pass_a_door_at_the_edge_count():
+    door, out = (5, 0, 5, 240), [(x, 120) for x in range(150, -60, -5)]
+    assert walked(door, out + out[::-1]) == {"left": 1, "right": 1}
+    assert walked(door, out, missed={23, 25, 27}) == {"left": 1}
+    # To the door, a wait during which the detector flickers, and back.
+    near = out[:25]
+    assert walked(door, near + near[-1:] * 40 + near[::-1], missed={45, 50, 51}) == {}
+    assert walked(door, near[::-1]) == {}  # there from the video's start
+    assert walked(door, [(30, y) for y in range(-60, 300, 5)], missed={30}) == {}
+    assert walked((5, 0, 5, 60), out) == {}  # past its end
+
+
 def test_a_flicker_is_not_counted():
     assert counted([(50, 60), (50, 140)]).summary() == [
         "Counted: none",
@@ -63,10 +105,10 @@ def test_a_flicker_is_not_counted():
 def test_an_object_and_its_crossings_go_to_its_likeliest_class():
     counter = TrackCounter([LEVEL])
     for y in (60, 140, 150):
-        counter.add(1, (50, y, 20, 40), {"truck": 0.3})
+        counter.add_frame({1: (Box(50, y, 20, 40), {"truck": 0.3})}, FRAME)
     before = counter.counts()
     for _ in range(2):
-        counter.add(1, (50, 160, 20, 40), {"car": 0.9, "truck": 0.3})
+        counter.add_frame({1: (Box(50, 160, 20, 40), {"car": 0.9, "truck": 0.3})}, FRAME)
     counter.end(1)
     assert before.objects == {"truck": 1}
     assert counter.counts().to_dict() == {
