@@ -59,7 +59,8 @@ def prefetched_map(
             yield _result(pending.popleft())
     finally:
         cancelled.set()
-        pool.shutdown(cancel_futures=True)
+        # The garbage collector may close an abandoned generator in any thread, ours included.
+        pool.shutdown(wait=_cancelled.get() is not cancelled, cancel_futures=True)
     if failure:
         raise failure
 
@@ -124,7 +125,8 @@ def in_background(
     finally:
         if not ended:
             stop.set()
-            _wait_for_exit(thread, queue)
+            if thread is not threading.current_thread():  # as in `prefetched_map`
+                _wait_for_exit(thread, queue)
 
 
 def _wait_for_exit(thread: threading.Thread, queue: Queue[Any]) -> None:
