@@ -7,8 +7,10 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
+from ipaddress import ip_address
 from socketserver import ThreadingTCPServer
 from typing import Any
+from urllib.parse import urlsplit
 
 from darknet_py.errors import DarknetError
 
@@ -121,7 +123,9 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_GET(self) -> None:
-        if self.path == "/favicon.ico":  # or a browser would open a second stream
+        if not self.server.answers_to(self.headers.get("Host", "localhost")):
+            self.send_error(403, explain="Ask for localhost, or start this with -host 0.0.0.0")
+        elif self.path == "/favicon.ico":  # or a browser would open a second stream
             self.send_error(404)
         else:
             self.server.broadcast.serve(self)
@@ -139,5 +143,17 @@ class _Server(ThreadingTCPServer):
 
     def __init__(self, host: str, port: int, broadcast: Broadcast) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        self.broadcast = broadcast
+        self.broadcast, self._host = broadcast, host.lower()
         super().__init__((host, port), _Handler)
+
+    def answers_to(self, host_header: str) -> bool:
+        """On the loopback, only this machine's own names count.
+
+        Any web page can point its own name at 127.0.0.1, and the browser then lets it read us.
+        """
+        if not ip_address(self.server_address[0]).is_loopback:
+            return True
+        with suppress(ValueError):
+            name = (urlsplit(f"//{host_header}").hostname or "").removesuffix(".")
+            return name in ("localhost", self._host) or ip_address(name).is_loopback
+        return False
