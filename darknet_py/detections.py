@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -23,6 +24,7 @@ from darknet_py.tracking.counting import Counts
 from darknet_py.tracking.overlay import draw_counts
 
 _COLUMNS = ("xyxy", "confidence", "class_id", "class_name", "track_id")
+_ROWS_SHOWN = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,13 +35,13 @@ class Detections:
     confidence: Floats  # (N,), as are the next two
     class_id: NDArray[np.intp]
     class_name: NDArray[np.str_]
-    source: ImageSource | None = field(default=None, repr=False)  # a file is read again to draw
-    names: Sequence[str] = field(default=(), repr=False)  # of all the detector's classes
+    source: ImageSource | None = None  # a file is read again to draw
+    names: Sequence[str] = ()  # of all the detector's classes
     track_id: NDArray[np.intp] | None = None  # (N,); the rows of one object share a number
     data: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # extra (N, ...) columns
     frame_number: int | None = None  # in a stream, from 1
     time: float | None = None  # in a stream, the seconds since its first frame
-    counts: Counts | None = field(default=None, repr=False)  # in a tracked stream
+    counts: Counts | None = None  # in a tracked stream
 
     @classmethod
     def from_scored(
@@ -97,6 +99,23 @@ class Detections:
         own_columns: dict[str, Any] = {name: data.pop(name) for name in _COLUMNS if name in data}
         merged = cls(**own_columns, source=source, names=names, data=data, counts=counts, **frame)
         return merged[np.argsort(-merged.confidence, kind="stable")]
+
+    def __repr__(self) -> str:
+        """How many there are of each class, and the first rows."""
+        found = Counter(self.class_name.tolist()).most_common()
+        frame = "" if self.frame_number is None else f" in frame {self.frame_number}"
+        lines = [f"Detections{frame}: {', '.join(f'{x} {n}' for x, n in found) or 'none'}"]
+        width = max(map(len, self.class_name[:_ROWS_SHOWN]), default=0)
+        for row in range(min(len(self), _ROWS_SHOWN)):
+            box = ", ".join(f"{value:.0f}" for value in self.xyxy[row])
+            track = "" if self.track_id is None else f"  track_id={self.track_id[row]}"
+            name, confidence = self.class_name[row], self.confidence[row]
+            lines.append(f"  {name:{width}}  {confidence:.2f}  xyxy=({box}){track}")
+        if len(self) > _ROWS_SHOWN:
+            lines.append(f"  and {len(self) - _ROWS_SHOWN} more")
+        if self.data:
+            lines.append(f"  data: {', '.join(self.data)}")
+        return "\n".join(lines)
 
     def __len__(self) -> int:
         return len(self.confidence)
