@@ -44,8 +44,13 @@ def winograd_pays() -> bool:
     return cv2.checkHardwareSupport(_CV_CPU_AVX2) and not cv2.checkHardwareSupport(_CV_CPU_AVX512)
 
 
-def openvino_session(model: bytes, in_bf16: bool = False, *, streams: int = 1) -> Session:
-    """Compiles a serialised ONNX model for the CPU, to be called by `streams` threads at a time."""
+def openvino_session(
+    model: bytes, in_bf16: bool = False, *, streams: int = 1, weights: bytes = b""
+) -> Session:
+    """Compiles a serialised ONNX model for the CPU, to be called by `streams` threads at a time.
+
+    With `weights`, the two are the contents of OpenVINO's own .xml and .bin files.
+    """
     settings: dict[str, object] = {
         # Without the hint, OpenVINO computes in bf16 wherever the CPU can.
         "INFERENCE_PRECISION_HINT": "bf16" if in_bf16 else "f32",
@@ -61,7 +66,7 @@ def openvino_session(model: bytes, in_bf16: bool = False, *, streams: int = 1) -
             "INFERENCE_NUM_THREADS": usable_cores(),
         }
     core = _core()
-    compiled = core.compile_model(core.read_model(model), "CPU", settings)
+    compiled = core.compile_model(core.read_model(model, weights), "CPU", settings)
     own = threading.local()  # a request has one set of buffers
 
     def run(inputs: Floats) -> list[Floats]:
