@@ -12,12 +12,13 @@ import numpy as np
 from darknet_py.boxes.geometry import Floats
 from darknet_py.cfg.layers.heads import FIRST_CLASS
 from darknet_py.data.faults import BAD_FILES, log_faults
-from darknet_py.errors import DarknetError, warn
+from darknet_py.errors import DarknetError
 from darknet_py.infer.backends.engine import Engine
 from darknet_py.infer.pipeline import run_in_order
 from darknet_py.infer.predictor import Predictor
 from darknet_py.infer.video_engine import for_dataset
 from darknet_py.media.images import Pixels, Size, decode_image, image_size
+from darknet_py.media.unreadable import ImageFaults
 from darknet_py.system.files import StrPath
 
 Result = TypeVar("Result")
@@ -40,27 +41,14 @@ def run_on_list(
 
     Bad images are summed up in warnings at the end, which name the list file `source`.
     """
-    unreadable, flaws = [], []
     read = partial(decode_image, channels=engine.plan.net.channels)
-    with closing(run_in_order(engine, images, read, run)) as outcomes:
+    faults = ImageFaults(source, f"so nothing counts as found in them (see {BAD_FILES})")
+    with faults, closing(run_in_order(engine, images, read, run)) as outcomes:
         for path, outcome in outcomes:
-            if isinstance(outcome, DarknetError):
-                unreadable.append(path)
-                yield None
-                continue
-            image, result, _ = outcome
-            if image.flaw:
-                flaws.append((str(path), image.flaw))
-            yield result
-
-    if flaws:
-        first, flaw = min(flaws)
-        others = f" ({len(flaws)} images have flaws; check lists them)" if flaws[1:] else ""
-        warn(flaw + others, first)
-    if unreadable:
-        log_faults(BAD_FILES, unreadable)
-        cause = f"unreadable images, in which nothing counts as found: {len(unreadable)}"
-        warn(f"{cause} (see {BAD_FILES})", source)
+            faults.add(path, outcome if isinstance(outcome, DarknetError) else outcome[0])
+            yield None if isinstance(outcome, DarknetError) else outcome[1]
+        if faults.unreadable:
+            log_faults(BAD_FILES, faults.unreadable)
 
 
 def candidates_in_list(

@@ -1,12 +1,15 @@
 """Detection in a video. Reading, the network and the caller's own work run at the same time."""
 
+import math
 import os
 import re
 import threading
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from io import IOBase
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,7 +18,7 @@ import cv2
 from darknet_py.boxes.scored import ScoredBoxes
 from darknet_py.data.lists import expand_images, read_image_list
 from darknet_py.detections import Detections, shown
-from darknet_py.errors import DarknetError, warn
+from darknet_py.errors import DarknetError
 from darknet_py.infer.pipeline import run_in_order
 from darknet_py.infer.predictor import Predictor
 from darknet_py.infer.video_engine import for_video
@@ -26,10 +29,12 @@ from darknet_py.media.images import (
     Pixels,
     Size,
     as_pixels,
-    decode_image,
+    decode_source,
     image_size,
     load_image,
+    source_name,
 )
+from darknet_py.media.unreadable import ImageFaults
 from darknet_py.media.video.frames import DEFAULT_RATE, Frame, VideoSource
 from darknet_py.media.video.sources import open_video
 from darknet_py.system.files import StrPath
@@ -40,6 +45,9 @@ from darknet_py.tracking.lines import GivenLines, Line, parse_lines
 
 if TYPE_CHECKING:
     from darknet_py.tracking.tracker import Tracker
+
+# A video, a camera's number, a folder, a pattern, a list file, or the caller's own frames.
+StreamSource = StrPath | int | Iterable[ImageSource]
 
 _LIST_SUFFIXES = (".txt", ".list", ".lst")
 # A box between this score and the user's threshold is not shown, but may carry a track on.
@@ -113,27 +121,31 @@ class FrameDetector:
         if failures:
             raise failures[0]
 
-    def in_images(self, paths: list[str]) -> Generator[tuple[str, FrameResult], None, None]:
-        """An unreadable image is skipped with a warning, unless no image at all can be read."""
-        predictor, skipped = self._predictor_for(is_video=False), 0
+    def in_images(
+        self, images: Iterable[ImageSource], fps: float = float(DEFAULT_RATE)
+    ) -> Generator[tuple[ImageSource, FrameResult], None, None]:
+        """Each image with its result. An unreadable file is skipped, unless all of them are.
 
-        def read(path: str) -> DecodedImage:
-            return decode_image(locate(path), predictor.plan.net.channels)
+        Only a list is read ahead. An iterator may refill one array, or wait for the last result.
+        """
+        predictor, faults = self._predictor_for(is_video=False), ImageFaults()
 
-        run = partial(self._boxes, predictor)
-        with closing(run_in_order(predictor.engine, paths, read, run)) as outcomes:
-            for index, (path, outcome) in enumerate(outcomes):
+        def read(image: ImageSource) -> DecodedImage:
+            located = locate(image) if isinstance(image, str) else image
+            return decode_source(located, predictor.plan.net.channels)
+
+        run, ahead = partial(self._boxes, predictor), isinstance(images, Sequence)
+        with closing(run_in_order(predictor.engine, images, read, run, ahead)) as outcomes, faults:
+            for index, (image, outcome) in enumerate(outcomes):
                 if not isinstance(outcome, DarknetError):
-                    image, boxes, _ = outcome
-                    if image.flaw:
-                        warn(image.flaw, path)
-                    time = float(index / DEFAULT_RATE)
-                    yield path, self._result(index + 1, time, image.pixels, *boxes)
-                elif skipped + 1 < len(paths):
-                    skipped += 1
-                    warn(f"{outcome.cause}; it is skipped", outcome.where)
+                    decoded, boxes, _ = outcome
+                    faults.add(source_name(image), decoded)
+                    yield image, self._result(index + 1, index / fps, decoded.pixels, *boxes)
+                elif isinstance(image, str | os.PathLike | bytes):
+                    faults.add(source_name(image), outcome)
                 else:
-                    raise outcome
+                    raise DarknetError(outcome.cause, f"frame {index + 1}")
+            faults.require_a_readable_image()
 
     def _predictor_for(self, is_video: bool) -> Predictor:
         """Recurrent layers remember earlier frames. Still images are frames only if tracked."""
@@ -175,20 +187,42 @@ class FrameDetector:
 
 def stream_detections(
     predictor: Predictor,
-    source: StrPath | int,
+    source: StreamSource,
     names: Sequence[str],
     thresh: float,
     track: bool = False,
     lines: GivenLines = (),
+    fps: float | None = None,
+    insecure: bool = False,
 ) -> Generator[Detections, None, None]:
-    """The work of `Detector.stream`: a result for each frame of a video, or each listed image."""
+    """The work of `Detector.stream`: a result for each frame of a video, or for each image."""
+    if not (fps is None or (isinstance(fps, Real) and 0 < fps < math.inf)):
+        raise DarknetError(f"fps is a number of frames a second, above 0, not {fps!r}")
     detector = FrameDetector(predictor, names, thresh, track, lines)
-    if paths := still_images(source, as_frames=detector.is_tracking):
-        with closing(detector.in_images(paths)) as in_images:
-            yield from (result.detections(names, path) for path, result in in_images)
-    else:
-        with closing(detector.in_video(open_video(source))) as in_video:
+    images: Iterable[ImageSource]
+    if not isinstance(source, str | os.PathLike | int):
+        images = _own_frames(source)
+    elif not (images := still_images(source, as_frames=detector.is_tracking)):
+        if fps:
+            raise DarknetError("fps is for images; a video's frames have their own times")
+        with closing(detector.in_video(open_video(source, insecure))) as in_video:
             yield from (result.detections(names, frame.pixels) for frame, result in in_video)
+        return
+    with closing(detector.in_images(images, float(fps or DEFAULT_RATE))) as in_images:
+        yield from (result.detections(names, image) for image, result in in_images)
+
+
+def _own_frames(source: Iterable[ImageSource]) -> Iterable[ImageSource]:
+    """Refuses one image, whose rows or bytes would each be taken for a frame."""
+    shape = getattr(source, "shape", ())
+    has_channels = len(shape) == 3 and min(shape[0], shape[2]) <= 4
+    is_one = len(shape) == 2 or has_channels or isinstance(source, bytes | bytearray | IOBase)
+    if is_one or not isinstance(source, Iterable):
+        raise DarknetError(
+            "stream takes a path, a URL, a camera's number or an iterable of images, not one "
+            f"{type(source).__name__}; for one image, call the detector"
+        )
+    return source
 
 
 def still_images(source: StrPath | int, as_frames: bool = False) -> list[str]:
@@ -196,7 +230,7 @@ def still_images(source: StrPath | int, as_frames: bool = False) -> list[str]:
 
     `as_frames` sorts those of a folder or a pattern by their numbers: 9.jpg before 10.jpg.
     """
-    if isinstance(source, int):
+    if not isinstance(source, str | os.PathLike):
         return []
     text = os.fspath(source)
     path = locate(text)

@@ -2,10 +2,11 @@
 
 import os
 import secrets
-import shutil
+import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
@@ -89,27 +90,19 @@ def make_folder(path: Path) -> Path:
     return path
 
 
-@contextmanager
-def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
-    """Write a file so that a crash or a full disk leaves the old one whole. Its mode stays."""
-    with file_errors("write it", path):
-        if Path(path).exists() and not Path(path).is_file():  # such as /dev/stdout
-            with Path(path).open("wb") as file:
-                yield file
-            return
-        target = Path(os.path.realpath(path))
-        draft = draft_path(target)
-        try:
-            with draft.open("xb") as file:
-                with suppress(OSError):  # there is no old file, or this disk keeps no modes
-                    shutil.copymode(target, draft)
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            rename_durably(draft, target)
-        finally:
-            with suppress(OSError):
-                draft.unlink()
+def numbered_names(stem: str) -> Iterator[str]:
+    """The names to try in turn until one is free: x, x_2, x_3 and so on."""
+    return (stem if number == 1 else f"{stem}_{number}" for number in count(1))
+
+
+def require_writable(folder: Path) -> None:
+    """Raise an OSError unless a file can be made in `folder`.
+
+    Only trying tells. On Windows os.access ignores permissions, and tempfile retries for hours.
+    """
+    probe = draft_path(folder / "probe")
+    probe.touch(exist_ok=False)
+    probe.unlink()
 
 
 def draft_path(target: Path) -> Path:
@@ -121,15 +114,61 @@ def draft_path(target: Path) -> Path:
     return target.with_name(f".{name}{ending}")
 
 
+class Draft:
+    """Where a file is written until it is whole, so that a failure leaves the old file as it was.
+
+    A link to the file and its mode stay. A pipe or a device, such as /dev/stdout, is its own draft.
+    """
+
+    def __init__(self, target: Path, named: Callable[[Path], Path] = draft_path) -> None:
+        """Makes an empty draft. `named` gives its path from the target's."""
+        self._is_direct = target.exists() and not target.is_file()
+        self.path = self._target = target if self._is_direct else Path(os.path.realpath(target))
+        if not self._is_direct:
+            self.path = named(self._target)
+            self.path.touch(exist_ok=False)
+            self._copy_mode(stat.S_IRUSR | stat.S_IWUSR)
+
+    def finish(self, durable: bool = True) -> None:
+        """Give the closed draft the target's name. `durable` waits until the disk has both."""
+        if self._is_direct:
+            return
+        if durable:
+            with self.path.open("rb+") as file:
+                os.fsync(file.fileno())
+        self._copy_mode()
+        (rename_durably if durable else _rename)(self.path, self._target)
+
+    def discard(self) -> None:
+        """Remove the draft, if it is still there."""
+        if not self._is_direct:
+            with suppress(OSError):
+                self.path.unlink()
+
+    def _copy_mode(self, added: int = 0) -> None:
+        with suppress(OSError):  # there is no old file, or this disk keeps no modes
+            self.path.chmod(stat.S_IMODE(self._target.stat().st_mode) | added)
+
+
+@contextmanager
+def atomic_write(path: StrPath, durable: bool = True) -> Iterator[BinaryIO]:
+    """Write a file so that a crash or a full disk leaves the old one whole.
+
+    `durable` also guards against a power cut, which is too slow for thousands of small files.
+    """
+    with file_errors("write it", path):
+        draft = Draft(Path(path))
+        try:
+            with draft.path.open("wb") as file:
+                yield file
+            draft.finish(durable)
+        finally:
+            draft.discard()
+
+
 def rename_durably(source: Path, target: Path) -> None:
     """Replace `target` in one step, and wait until the disk has recorded it."""
-    for pause in _RENAME_PAUSES:
-        with suppress(PermissionError):
-            source.replace(target)
-            break
-        time.sleep(pause)
-    else:
-        source.replace(target)
+    _rename(source, target)
     # The new name survives a power cut only once its folder is on the disk. Windows has no way.
     with suppress(OSError):
         folder = os.open(target.parent, os.O_RDONLY)
@@ -137,3 +176,12 @@ def rename_durably(source: Path, target: Path) -> None:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def _rename(source: Path, target: Path) -> None:
+    for pause in _RENAME_PAUSES:
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(pause)
+    source.replace(target)

@@ -109,7 +109,7 @@ def test_a_list_is_played_as_its_images(darknet, project):
     cv2.imwrite("wide.png", cv2.resize(cv2.imread("image.png"), (150, 70)))
     Path("valid.txt").write_bytes(b"\xef\xbb\xbfimage.png\r\ngone.png\r\nwide.png")
     result = darknet(f"{DEMO} valid.txt -json_file_output demo.json -out_filename out.mp4")
-    assert "valid.txt: 1 of its 3 images cannot be read\n  gone.png" in result.err
+    assert "valid.txt: 1 of 3 images cannot be read, so they are skipped\n  gone.png" in result.err
     darknet("detector test net.data net.cfg start.weights image.png wide.png -out test.json")
     assert Path("demo.json").read_text() == Path("test.json").read_text()
     assert len(read_frames("out.mp4")) == 2

@@ -31,7 +31,7 @@ def test_a_stream_that_drops_is_taken_up_again_until_it_stays_away():
 
 
 def test_a_stream_that_goes_silent_counts_as_dropped(monkeypatch):
-    monkeypatch.setattr("darknet_py.media.video.decoder._TIMEOUT_SECONDS", 0.5)
+    monkeypatch.setattr("darknet_py.media.video.network.TIMEOUT_SECONDS", 0.5)
     with mjpeg_camera([5, 5], silent_seconds=600) as url, pytest.warns(DarknetWarning) as caught:
         assert len(list(islice(open_video(url).frames(threading.Event()), 7))) == 7
     assert "reconnected" in str(caught[-1].message)

@@ -22,7 +22,7 @@ from darknet_py.media.video.frames import Frame, VideoSource
 from darknet_py.media.video.live import StreamLost
 from darknet_py.media.video.sources import open_video, require_pyav
 from darknet_py.media.video.stills import ImageSequence, RepeatedFrame
-from darknet_py.media.window import Window, has_screen
+from darknet_py.media.window import Window
 from darknet_py.system.outputs import FRAMES_JSON, MARKED_PICTURE, Outputs
 
 _MJPEG_QUALITY = 40
@@ -88,7 +88,7 @@ def _open_source(arguments: Namespace, is_tracking: bool) -> VideoSource:
     if isinstance(video, str) and re.fullmatch("[0-9]{1,3}", video) and not Path(video).exists():
         video = int(video)  # a camera's number
     images = still_images(video, as_frames=is_tracking)
-    source = ImageSequence(images, str(video)) if images else open_video(video)
+    source = ImageSequence(images, str(video)) if images else open_video(video, arguments.insecure)
     return RepeatedFrame(source) if arguments.benchmark else source
 
 
@@ -132,7 +132,7 @@ class _Sinks:
             self._video = stack.enter_context(closing(VideoWriter(arguments.out_filename, source)))
         self.window = stack.enter_context(closing(Window("Demo")))
         is_hidden = arguments.dont_show or arguments.prefix or arguments.benchmark
-        self._shows = has_screen() and sys.stdout.isatty() and not is_hidden
+        self._shows = sys.stdout.isatty() and not is_hidden
 
     def add(self, frame_id: int, frame: Frame, result: FrameResult) -> None:
         arguments, ids, fields = self._arguments, None, None
@@ -145,7 +145,8 @@ class _Sinks:
             self._json.publish(objects.encode())
 
         mjpeg = self._mjpeg if self._mjpeg and self._mjpeg.has_clients else None
-        if not (mjpeg or self._video or arguments.prefix or self._shows):
+        shows = self._shows and self.window.can_show and (frame_id - 1) % (arguments.s + 1) == 0
+        if not (mjpeg or self._video or arguments.prefix or shows):
             return
         picture = load_image(frame.pixels)
         if not (arguments.dontdraw_bbox or arguments.benchmark):
@@ -157,7 +158,7 @@ class _Sinks:
             self._video.write(picture, frame.start, frame.duration)
         if arguments.prefix:
             write_image(_picture_path(arguments.prefix, frame_id), picture)
-        if self._shows and (frame_id - 1) % (arguments.s + 1) == 0:
+        if shows:
             self.window.show(picture)
 
 

@@ -19,16 +19,10 @@ from darknet_py.errors import DarknetError, warn
 from darknet_py.media.images import MAX_PIXELS, Pixels
 from darknet_py.media.video.damage import DamageCounter
 from darknet_py.media.video.frames import Frame, VideoSource, plausible_rate
+from darknet_py.media.video.network import PLAYLIST_FORMATS, TIMEOUT_SECONDS, open_url
 from darknet_py.system.files import file_errors
 
-_TIMEOUT_SECONDS = 15  # for a server to answer, or to send the next packet
-_NETWORK_OPTIONS = {
-    "rtsp_flags": "prefer_tcp",  # UDP loses packets, and rarely passes a firewall
-    "reconnect": "1",  # resumes a file of known length over HTTP
-    "reconnect_delay_max": "4",
-}
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg would draw the letters as a video
-_PLAYLIST_FORMATS = ("hls", "dash")
 _MOST_ERRORS_IN_A_ROW = 1000
 _LONGEST_BROADCAST_GAP = 10  # seconds; more than this is a restart of the stream's clock
 _SERIES_NUMBER = re.compile(r"%\d*d")
@@ -38,9 +32,9 @@ _NOT_A_VIDEO = "it is damaged or not a video"
 class DecodedVideo(VideoSource):
     """A file, or one connection to a URL. Reads on past damage, and warns of it at the end."""
 
-    def __init__(self, location: Path | str, name: str) -> None:
+    def __init__(self, location: Path | str, name: str, insecure: bool = False) -> None:
         """`location` is a Path for a file or a numbered series, and a str for a URL."""
-        self.name, self._location = name, location
+        self.name, self._location, self._insecure = name, location, insecure
         self._container = self._open()
         self._format = self._container.format.name
         # MPEG-TS and its like are made to be joined anywhere, and to lose bytes on the way.
@@ -50,7 +44,7 @@ class DecodedVideo(VideoSource):
             self._stream = self._video_stream(self._container)
             self.rate = plausible_rate(self._stream.average_rate, self._stream.guessed_rate)
             # What has a length or a size is a file that lies elsewhere.
-            has_size = (self._container.size or 0) > 0 and self._format not in _PLAYLIST_FORMATS
+            has_size = (self._container.size or 0) > 0 and self._format not in PLAYLIST_FORMATS
             self.is_live = isinstance(location, str) and not (self._container.duration or has_size)
             self._damage = DamageCounter(self._container, self._stream, float(self.rate))
             self._frames = self._decode()
@@ -98,19 +92,14 @@ class DecodedVideo(VideoSource):
         location = self._location
         try:
             if isinstance(location, str):
-                return av.open(
-                    location,
-                    options=_NETWORK_OPTIONS,
-                    timeout=_TIMEOUT_SECONDS,
-                    metadata_errors="replace",
-                )
+                return open_url(location, self.name, self._insecure)
             if not _SERIES_NUMBER.search(str(location)):
                 with file_errors("read it", location):
                     location.stat()
             # Absolute, or FFmpeg would take a name with a colon for an address.
             return av.open(os.fspath(location.absolute()), metadata_errors="replace")
         except av.ExitError:
-            raise self._unreadable(f"there is no answer in {_TIMEOUT_SECONDS} s") from None
+            raise self._unreadable(f"there is no answer in {TIMEOUT_SECONDS} s") from None
         except av.FFmpegError as error:
             # Only the cause: the error's own text holds the address with its password.
             is_access = isinstance(error, FileNotFoundError | PermissionError) or (
@@ -145,6 +134,8 @@ class DecodedVideo(VideoSource):
                 continue
             if orientation is None:
                 orientation = _display_matrix(picture)
+                aspect = self._stream.sample_aspect_ratio or self.pixel_aspect
+                self.pixel_aspect = 1 / aspect if _is_on_its_side(orientation) else aspect
             # AVI stores only the order of decoding, so its pts are FFmpeg's guesses.
             stamp = picture.dts if self._format == "avi" else picture.pts
             duration = float(max(0, picture.duration or 0) * time_base or 1 / self.rate)
@@ -182,6 +173,11 @@ class DecodedVideo(VideoSource):
                         self._damage.add_packet(packet)
                         if packet.stream_index == self._stream.index:
                             yield packet
+                return
+            except DarknetError as error:  # a playlist's next part cannot be fetched
+                if not (self.is_live and self._damage.frames):
+                    raise
+                warn(error.cause, self.name)
                 return
             # Older PyAVs raise IndexError when damage looks like the start of a new stream.
             except (av.FFmpegError, IndexError) as error:
@@ -226,9 +222,13 @@ def _display_matrix(picture: av.VideoFrame) -> list[int]:
     return np.frombuffer(bytes(stored), np.int32)[[0, 1, 3, 4]].tolist() if stored else [1, 0, 0, 1]
 
 
+def _is_on_its_side(matrix: list[int]) -> bool:
+    return abs(matrix[1]) > abs(matrix[0])
+
+
 def _upright(pixels: Any, matrix: list[int]) -> Pixels:
     """Applies a display matrix to (height, width, 3) pixels, to the nearest quarter turn."""
     a, b, c, d = matrix
-    if abs(b) > abs(a):
+    if _is_on_its_side(matrix):
         pixels, a, d = pixels.swapaxes(0, 1), c, b
     return np.ascontiguousarray(pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1])

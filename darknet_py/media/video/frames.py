@@ -27,6 +27,7 @@ class VideoSource(ABC):
 
     name: str  # for messages: an address has its password hidden
     rate: Fraction = DEFAULT_RATE  # the average number of frames a second
+    pixel_aspect = Fraction(1)  # a pixel's width on the screen, over its height
     is_live: bool = False  # whether frames go by whether or not they are read
     is_stills: bool = False  # whether it plays images that may have nothing to do with each other
 

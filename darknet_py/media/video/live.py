@@ -24,6 +24,7 @@ class LiveSource(VideoSource):
     def __init__(self, connected: VideoSource, connect: Callable[[], VideoSource]) -> None:
         self._connected, self._connect = connected, connect
         self.name, self.rate = connected.name, connected.rate
+        self.pixel_aspect = connected.pixel_aspect
 
     def frames(self, stop: threading.Event) -> Generator[Frame, None, None]:
         source: VideoSource | None = self._connected

@@ -14,9 +14,12 @@ from darknet_py.system.files import StrPath
 from darknet_py.system.paths import locate
 
 
-def open_video(source: StrPath | int) -> VideoSource:
-    """Open a file, a series such as frame_%04d.jpg, a URL, a camera or a GStreamer pipeline."""
-    connect = _connector(source)
+def open_video(source: StrPath | int, insecure: bool = False) -> VideoSource:
+    """Open a file, a series such as frame_%04d.jpg, a URL, a camera or a GStreamer pipeline.
+
+    `insecure` accepts any TLS certificate.
+    """
+    connect = _connector(source, insecure)
     video = connect()
     return LiveSource(video, connect) if video.is_live else video
 
@@ -29,7 +32,7 @@ def require_pyav() -> None:
         raise DarknetError(f"videos need PyAV ({error}); run: pip install av") from None
 
 
-def _connector(source: StrPath | int) -> Callable[[], VideoSource]:
+def _connector(source: StrPath | int, insecure: bool) -> Callable[[], VideoSource]:
     """A function that opens the source, and can open it again after a drop."""
     if isinstance(source, int):
         return partial(open_camera, source)
@@ -46,7 +49,7 @@ def _connector(source: StrPath | int) -> Callable[[], VideoSource]:
     from darknet_py.media.video.decoder import DecodedVideo
 
     if not exists and "://" in text:
-        return partial(DecodedVideo, text, _without_secrets(text))
+        return partial(DecodedVideo, text, _without_secrets(text), insecure)
     return partial(DecodedVideo, path, str(path))
 
 

@@ -4,8 +4,11 @@ import threading
 from collections.abc import Generator, Sequence
 from pathlib import Path
 
-from darknet_py.errors import DarknetError, warn
+import cv2
+
+from darknet_py.errors import DarknetError
 from darknet_py.media.images import as_pixels, decode_image
+from darknet_py.media.unreadable import ImageFaults
 from darknet_py.media.video.frames import Frame, VideoSource
 from darknet_py.system.paths import locate
 
@@ -23,24 +26,18 @@ class ImageSequence(VideoSource):
 
     def frames(self, stop: threading.Event) -> Generator[Frame, None, None]:
         period, count = float(1 / self.rate), 0
-        unreadable: list[DarknetError] = []
-        flawed: list[DarknetError] = []
-        for image in self._images:
-            try:
-                rgb, flaw = decode_image(image)
-            except DarknetError as error:
-                unreadable.append(error)
-                continue
-            if flaw:
-                flawed.append(DarknetError(flaw, image))
-            yield Frame(as_pixels(rgb[..., ::-1].copy()), count * period, period, image)
-            count += 1
-        if not count:
-            raise DarknetError(f"none of its images can be read\n  {unreadable[0]}", self.name)
-        for problems, words in ((unreadable, "cannot be read"), (flawed, "have flaws")):
-            if problems:
-                total = len(self._images)
-                warn(f"{len(problems)} of its {total} images {words}\n  {problems[0]}", self.name)
+        with ImageFaults(self.name) as faults:
+            for image in self._images:
+                try:
+                    decoded = decode_image(image)
+                except DarknetError as error:
+                    faults.add(image, error)
+                    continue
+                faults.add(image, decoded)
+                bgr = as_pixels(cv2.cvtColor(decoded.pixels, cv2.COLOR_RGB2BGR))
+                yield Frame(bgr, count * period, period, image)
+                count += 1
+            faults.require_a_readable_image()
 
 
 class RepeatedFrame(VideoSource):
@@ -48,6 +45,7 @@ class RepeatedFrame(VideoSource):
 
     def __init__(self, source: VideoSource) -> None:
         self._source, self.name, self.rate = source, source.name, source.rate
+        self.pixel_aspect = source.pixel_aspect
 
     def files(self) -> list[Path]:
         return self._source.files()

@@ -3,7 +3,6 @@
 import os
 import re
 import secrets
-import shutil
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -21,7 +20,7 @@ from darknet_py.errors import DarknetError
 from darknet_py.media.images import Pixels, Size, as_pixels, image_size
 from darknet_py.media.resize import letterboxed_size
 from darknet_py.media.video.frames import VideoSource
-from darknet_py.system.files import draft_path, rename_durably
+from darknet_py.system.files import Draft, draft_path
 from darknet_py.system.outputs import MARK, VIDEO
 
 
@@ -86,14 +85,14 @@ class VideoWriter:
         if path.suffix.lower() not in _FORMATS:
             raise DarknetError(f"a video's name ends in one of {', '.join(_FORMATS)}", path)
         self._path, self._rate, self._is_live = path, source.rate, source.is_live
+        self._pixel_aspect = source.pixel_aspect
         self._format, encoders = _FORMATS[path.suffix.lower()]
         available = [encoder for encoder in encoders if encoder.name in av.codecs_available]
         if not available:
             cause = f"this FFmpeg has no {encoders[-1].name} encoder; choose another suffix"
             raise DarknetError(cause, path)
         self._encoder, self._tick = available[0], _tick(self._format, source)
-        self._target = Path(os.path.realpath(path))
-        self._draft = self._choose_draft()
+        self._draft: Draft | None = None
         self._container: OutputContainer | None = None
         self._stream: VideoStream
         self._size: Size
@@ -114,25 +113,14 @@ class VideoWriter:
         with self._thread:
             self._thread.submit(self._finish).result()
 
-    def _choose_draft(self) -> Path:
-        """Where the video is written until it is finished."""
-        if self._path.exists() and not self._path.is_file():  # a pipe or a device
-            return self._path
-        if not self._is_live:
-            return draft_path(self._target)
-        # A live recording cannot be made again, so what a crash leaves of it must be found.
-        number = secrets.randbelow(10**9)
-        return self._target.with_suffix(f".unfinished.{number}{self._path.suffix}")
-
     def _open(self, size: Size) -> OutputContainer:
         options = {"flush_packets": "1"} if self._is_live else {}
         if self._format in ("mp4", "mov"):
             options |= _MP4_RECORDING if self._is_live else _MP4_FILE
-        if self._draft != self._path:
-            self._draft.touch(exist_ok=False)
-            with suppress(OSError):  # there is no old file, or this disk keeps no modes
-                shutil.copymode(self._target, self._draft)
-        container = av.open(_address(self._draft), "w", self._format, container_options=options)
+        self._draft = Draft(self._path, self._recording_path if self._is_live else draft_path)
+        container = av.open(
+            _address(self._draft.path), "w", self._format, container_options=options
+        )
         container.metadata["comment"] = MARK
         stream = container.add_stream(self._encoder.name, self._rate, dict(self._encoder.options))
         assert isinstance(stream, VideoStream)
@@ -141,8 +129,13 @@ class VideoWriter:
         stream.width, stream.height = (side + side % 2 for side in size)
         stream.pix_fmt = "yuv420p"
         stream.time_base = stream.codec_context.time_base = self._tick
+        stream.codec_context.sample_aspect_ratio = self._pixel_aspect
         stream.codec_context.colorspace = _BT601
         return container
+
+    def _recording_path(self, target: Path) -> Path:
+        """A live recording cannot be made again, so what a crash leaves of it must be found."""
+        return target.with_suffix(f".unfinished.{secrets.randbelow(10**9)}{self._path.suffix}")
 
     def _encode(self, picture: Pixels, start: float, duration: float) -> None:
         with self._write_errors():
@@ -163,15 +156,12 @@ class VideoWriter:
     def _finish(self) -> None:
         if self._pending:
             self._pending.result()
-        if self._container is None:
+        if self._container is None or self._draft is None:
             return
         with self._write_errors():
             self._mux(self._container, self._stream.encode(None))
             self._container.close()
-            if self._draft != self._path:
-                with self._draft.open("rb+") as file:
-                    os.fsync(file.fileno())
-                rename_durably(self._draft, self._target)
+            self._draft.finish()
 
     @contextmanager
     def _write_errors(self) -> Iterator[None]:
@@ -183,12 +173,11 @@ class VideoWriter:
                 with suppress(av.FFmpegError):
                     self._container.close()
             cause = f"cannot write it: {error.strerror}"
-            if self._draft != self._path:
-                with suppress(OSError):
-                    if self._is_live and self._draft.stat().st_size:
-                        cause += f"; the recording so far is in {self._draft}"
-                    else:
-                        self._draft.unlink()
+            if draft := self._draft:
+                if self._is_live and draft.path.is_file() and draft.path.stat().st_size:
+                    cause += f"; the recording so far is in {draft.path}"
+                else:
+                    draft.discard()
             raise DarknetError(cause, self._path) from None
 
 

@@ -1,0 +1,121 @@
+"""Opens a video's URL, and sees to it that TLS certificates are verified.
+
+FFmpeg verifies none unless it is asked to, and forgets the request for the parts of a playlist.
+"""
+
+import io
+import socket
+import ssl
+from contextlib import suppress
+from functools import partial
+from typing import Any
+from urllib.parse import urlsplit
+
+import av
+import requests
+from av.container import InputContainer
+from requests.auth import HTTPDigestAuth
+from requests.utils import DEFAULT_CA_BUNDLE_PATH, get_auth_from_url
+
+from darknet_py.errors import DarknetError
+
+PLAYLIST_FORMATS = ("hls", "dash")
+TIMEOUT_SECONDS = 15  # for a server to answer, or to send the next packet
+_DIAGNOSIS_SECONDS = 3
+_OPTIONS = {
+    "rtsp_flags": "prefer_tcp",  # UDP loses packets, and rarely passes a firewall
+    "reconnect": "1",  # resumes a file of known length over HTTP
+    "reconnect_delay_max": "4",
+}
+_TLS_PORTS = {"https": 443, "rtsps": 322, "rtmps": 443, "tls": 443}
+_INSECURE = "-insecure (in Python, insecure=True) accepts any certificate"
+
+
+def open_url(url: str, name: str, insecure: bool) -> InputContainer:
+    """`name` is the URL without its secrets, for messages. Raises FFmpeg's errors too."""
+    if insecure:
+        return _open(url, options={**_OPTIONS, "tls_verify": "0"})
+    scheme = url.partition("://")[0].lower()
+    if scheme == "rtmpts":
+        raise DarknetError(f"FFmpeg cannot verify this server; use rtmps://, or {_INSECURE}", name)
+    options = {**_OPTIONS, "tls_verify": "1", "ca_file": _trusted_certificates()}
+    if scheme == "https":
+        options["format_whitelist"] = ",".join(av.formats_available - set(PLAYLIST_FORMATS))
+    try:
+        return _open(url, options=options)
+    except av.FFmpegError as error:
+        if scheme == "https" and isinstance(error, av.ArgumentError):  # not on the whitelist
+            return _Playlist(url, name).open()
+        # To FFmpeg a refused certificate is only an "Input/output error".
+        if scheme in _TLS_PORTS and (fault := _certificate_fault(url, _TLS_PORTS[scheme])):
+            raise _untrusted(fault, name) from None
+        raise
+
+
+def _open(url: str, **arguments: Any) -> InputContainer:
+    return av.open(url, "r", timeout=TIMEOUT_SECONDS, metadata_errors="replace", **arguments)
+
+
+def _trusted_certificates() -> str:
+    """The file of SSL_CERT_FILE or the system's. FFmpeg's wheels know only Red Hat's place."""
+    return ssl.get_default_verify_paths().cafile or DEFAULT_CA_BUNDLE_PATH
+
+
+def _certificate_fault(url: str, default_port: int) -> str | None:
+    """What is wrong with the server's certificate, if anything. Nothing is sent to it."""
+    with suppress(OSError, ValueError):
+        parts, context = urlsplit(url), ssl.create_default_context(cafile=_trusted_certificates())
+        address = parts.hostname, parts.port or default_port
+        with socket.create_connection(address, _DIAGNOSIS_SECONDS) as connection:
+            try:
+                context.wrap_socket(connection, server_hostname=parts.hostname).close()
+            except ssl.SSLCertVerificationError as error:
+                return error.verify_message
+    return None
+
+
+def _untrusted(fault: str, name: str) -> DarknetError:
+    cause = f"its TLS certificate is not trusted ({fault}), so nothing was sent"
+    return DarknetError(f"{cause}\n  name a camera's own in SSL_CERT_FILE; {_INSECURE}", name)
+
+
+class _Playlist:
+    """An HLS or DASH stream whose every file is fetched here, and handed to FFmpeg."""
+
+    def __init__(self, url: str, name: str) -> None:
+        self._url, self._name = url, name
+        self._session = requests.Session()
+
+    def open(self) -> InputContainer:
+        # The parts' addresses are relative to where any redirection has led.
+        response = self._get(self._url, {})
+        url = response.url if response.history else self._url
+        return _open(url, options={"http_persistent": "0"}, io_open=self._read)
+
+    def _read(self, url: str, _: int, options: dict[str, Any]) -> io.BytesIO:
+        if url.startswith("crypto"):
+            cause = "FFmpeg cannot verify the servers of an encrypted playlist"
+            raise DarknetError(f"{cause}; {_INSECURE}", self._name)
+        headers = {}
+        if "end_offset" in options:
+            headers["Range"] = f"bytes={options['offset']}-{int(options['end_offset']) - 1}"
+        response = self._get(url, headers)
+        return io.BytesIO(response.content if response.ok else b"")  # FFmpeg skips an empty part
+
+    def _get(self, url: str, headers: dict[str, str]) -> requests.Response:
+        get = partial(
+            self._session.get,
+            url,
+            headers=headers,
+            timeout=TIMEOUT_SECONDS,
+            verify=_trusted_certificates(),
+        )
+        try:
+            response = get()
+            if response.headers.get("WWW-Authenticate", "").lower().startswith("digest"):
+                response = get(auth=HTTPDigestAuth(*get_auth_from_url(url)))
+        except requests.exceptions.SSLError:
+            raise _untrusted("that of a part of the playlist", self._name) from None
+        except requests.RequestException:  # whose text may hold the password
+            raise DarknetError("a part of the playlist cannot be fetched", self._name) from None
+        return response
