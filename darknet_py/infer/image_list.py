@@ -17,11 +17,12 @@ from darknet_py.infer.backends.engine import Engine
 from darknet_py.infer.pipeline import run_in_order
 from darknet_py.infer.predictor import Predictor
 from darknet_py.infer.video_engine import for_dataset
-from darknet_py.media.images import Pixels, Size, decode_image, image_size
+from darknet_py.media.images import DecodedImage, Pixels, Size, decode_image, image_size
 from darknet_py.media.unreadable import ImageFaults
 from darknet_py.system.files import StrPath
 
 Result = TypeVar("Result")
+Read = Callable[[StrPath], DecodedImage]
 
 
 class Candidates(NamedTuple):
@@ -36,12 +37,14 @@ def run_on_list(
     images: Sequence[StrPath],
     source: Path,
     run: Callable[[list[Pixels]], Sequence[Result]],
+    read: Read | None = None,
 ) -> Iterator[Result | None]:
     """Call `run` on batches of images, and yield each one's result, or None if it is unreadable.
 
     Bad images are summed up in warnings at the end, which name the list file `source`.
+    `read` replaces plain decoding.
     """
-    read = partial(decode_image, channels=engine.plan.net.channels)
+    read = read or partial(decode_image, channels=engine.plan.net.channels)
     faults = ImageFaults(source, f"so nothing counts as found in them (see {BAD_FILES})")
     with faults, closing(run_in_order(engine, images, read, run)) as outcomes:
         for path, outcome in outcomes:
@@ -52,7 +55,11 @@ def run_on_list(
 
 
 def candidates_in_list(
-    predictor: Predictor, images: Sequence[StrPath], source: Path, thresh: float
+    predictor: Predictor,
+    images: Sequence[StrPath],
+    source: Path,
+    thresh: float,
+    read: Read | None = None,
 ) -> Iterator[Candidates]:
     """Each image's boxes that may score above `thresh`. An unreadable image has none."""
     predictor = replace(predictor, engine=for_dataset(predictor.engine))
@@ -62,5 +69,5 @@ def candidates_in_list(
 
     plan = predictor.plan
     no_rows = np.zeros((0, FIRST_CLASS + plan.classes), np.float32)
-    for candidates in run_on_list(predictor.engine, images, source, run):
+    for candidates in run_on_list(predictor.engine, images, source, run, read):
         yield candidates or Candidates((plan.net.width, plan.net.height), no_rows)
