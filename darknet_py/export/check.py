@@ -17,7 +17,7 @@ from darknet_py.graph.layouts import corners_and_scores
 from darknet_py.graph.models import layers_model
 from darknet_py.graph.nms import MOST_CANDIDATES, Thresholds
 from darknet_py.infer.backends.calibration import BARELY_TRAINED, sample_inputs
-from darknet_py.infer.exported import session_factory
+from darknet_py.infer.exported_files import session_factory
 from darknet_py.infer.predictor import LARGEST_BOX
 from darknet_py.weights.format import Weights
 

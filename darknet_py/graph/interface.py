@@ -2,10 +2,10 @@
 
 import ast
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from darknet_py.cfg.plan import Plan
 from darknet_py.errors import DarknetError
@@ -120,25 +120,48 @@ class Interface:
         return metadata
 
 
+class Signature(NamedTuple):
+    """What a model file of any format declares. An axis of any length is 0."""
+
+    kind: str  # such as "ONNX model"
+    metadata: Mapping[str, str]
+    input: tuple[int, ...]
+    outputs: dict[str, tuple[int, ...]]  # in order
+    is_float32: bool = True  # whether the input and the outputs all are
+
+
 def read_interface(content: bytes, path: Path) -> Interface:
-    """That of a serialised model. Raises unless `export` wrote it."""
+    """That of a serialised ONNX model. Raises unless `export` wrote it."""
     from google.protobuf.message import DecodeError
 
     try:
         model = model_class().FromString(content)
     except DecodeError:
         model = model_class()()
-    if not model.graph.output:
+    graph = model.graph
+    if not (graph.input and graph.output):
         raise DarknetError("this is not an ONNX model, or it is cut short", path)
-    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    signature = Signature(
+        "ONNX model",
+        {entry.key: entry.value for entry in model.metadata_props},
+        _shape(graph.input[0]),
+        {output.name: _shape(output) for output in graph.output},
+        all(x.type.tensor_type.elem_type == 1 for x in (*graph.input, *graph.output)),
+    )
+    return interface_of(signature, path)
+
+
+def interface_of(signature: Signature, path: Path) -> Interface:
+    """Raises unless `export` wrote the model at `path`, in this release or an earlier one."""
+    metadata = signature.metadata
     if not metadata.keys() >= _OWN_KEYS:
-        cause = "darknet-py export did not write this ONNX model, or its metadata was removed"
+        cause = f"darknet-py export did not write this {signature.kind}, or its metadata is gone"
         raise DarknetError(f"{cause}, so the meaning of its outputs is unknown", path)
     if metadata.get("format_version", "1") != str(FORMAT_VERSION):
         raise DarknetError("a newer darknet-py exported this model; upgrade to run it", path)
     try:
-        interface = _described(model.graph, metadata)
-        is_intact = _has_interface(model.graph, interface)
+        interface = _described(signature)
+        is_intact = _has_interface(signature, interface)
     except (ValueError, LookupError, TypeError, SyntaxError):
         is_intact = False
     if not is_intact:
@@ -147,21 +170,23 @@ def read_interface(content: bytes, path: Path) -> Interface:
     return interface
 
 
-def _described(graph: Any, metadata: dict[str, str]) -> Interface:
+def _described(signature: Signature) -> Interface:
+    metadata = signature.metadata
+
     def fact(key: str, default: object = None) -> Any:
         return json.loads(metadata[key]) if key in metadata else default
 
     layout, nms = fact("layout", "darknet"), None
-    if layout == "ultralytics":
+    if "task" in metadata:  # Ultralytics' keys, which an ncnn model's JSON does not have
         by_number = ast.literal_eval(metadata["names"])
         names = [by_number[number] for number in range(len(by_number))]
     else:
         names = fact("names")
     if "detections" in metadata:
         nms = Thresholds(float(fact("score_threshold")), float(fact("nms_threshold")))
-    batch, channels, height, width = _shape(graph.input[0])
+    batch, channels, height, width = signature.input
     exponent, sigma = fact("nms_diou_exponent"), fact("soft_nms_sigma")
-    last = _shape(graph.output[-1])
+    last = [*signature.outputs.values()][-1]
     return Interface(
         tuple(map(str, names)),
         width,
@@ -179,14 +204,12 @@ def _described(graph: Any, metadata: dict[str, str]) -> Interface:
     )
 
 
-def _has_interface(graph: Any, interface: Interface) -> bool:
+def _has_interface(signature: Signature, interface: Interface) -> bool:
     """Batch axes are not compared: tools that fix the batch size often leave the outputs' free."""
-    is_float32 = all(x.type.tensor_type.elem_type == 1 for x in (*graph.input, *graph.output))
-    found = [(output.name, _shape(output)[1:]) for output in graph.output]
+    found = [(name, shape[1:]) for name, shape in signature.outputs.items()]
     wanted = [(name, shape[1:]) for name, shape in interface.outputs.items()]
-    return is_float32 and found == wanted and all(_shape(graph.input[0])[1:])
+    return signature.is_float32 and found == wanted and all(signature.input[1:])
 
 
 def _shape(info: Any) -> tuple[int, ...]:
-    """With 0 for an axis of any length."""
     return tuple(axis.dim_value for axis in info.type.tensor_type.shape.dim)

@@ -8,7 +8,7 @@ import numpy as np
 
 from darknet_py.boxes.geometry import Floats
 from darknet_py.graph.schema import ATTRIBUTE_TYPES, TENSOR_TYPES, model_class
-from darknet_py.infer.exported import session_factory
+from darknet_py.infer.exported_files import session_factory
 
 _FUSED_ACTIVATIONS = ("Relu", "LeakyRelu", "Clip", "Sigmoid", "Mish", "HardSwish")
 
