@@ -18,15 +18,16 @@ from darknet_py.export import check
 from darknet_py.export.formats import ncnn, onnx, openvino
 from darknet_py.export.formats.format import Format
 from darknet_py.graph.builder import IR_VERSIONS, OPSET
-from darknet_py.graph.int8 import for_export
+from darknet_py.graph.int8_schemes import for_onnxruntime, for_openvino, for_tensorrt
 from darknet_py.graph.interface import LAYOUTS, Interface
 from darknet_py.graph.models import Variant, portable_model
 from darknet_py.graph.nms import Thresholds
 from darknet_py.graph.opsets import OLDEST_FOR_INT8, OLDEST_FOR_NMS
 from darknet_py.infer.backends.calibration import calibrate
-from darknet_py.infer.exported import run_in_batches, session_factory
+from darknet_py.infer.exported import run_in_batches
+from darknet_py.infer.exported_files import session_factory
 from darknet_py.infer.runtime import Runtime
-from darknet_py.system.files import atomic_write
+from darknet_py.system.files import atomic_write, file_errors
 from darknet_py.system.outputs import Kind, Outputs
 from darknet_py.weights.format import Weights
 
@@ -83,7 +84,8 @@ def export_model(
     variant = _variant(plan, weights, export, file_format)
     with np.errstate(over="ignore"):  # a weight too large for fp16 fails the check below
         model = portable_model(plan, weights, interface, variant)
-        files, session = file_format.convert(plan, interface, model, export.precision == "fp16")
+        with file_errors("write a draft of it in the temporary folder", path):
+            files, session = file_format.convert(plan, interface, model, export.precision == "fp16")
 
     calibration = export.calibration if export.precision == "int8" else None
     inputs = check.checked_inputs(plan, calibration, export.letter_box)
@@ -121,6 +123,7 @@ def _require_format_holds(file_format: Format, export: Export, path: Path) -> No
     name, package, is_ncnn = file_format.name, file_format.package, file_format is ncnn.FORMAT
     for is_wrong, cause in (
         (file_format is not onnx.FORMAT and export.opset != OPSET, "only ONNX has an opset"),
+        (file_format is not onnx.FORMAT and export.tensorrt, "TensorRT reads only ONNX"),
         (is_ncnn and export.nms, "ncnn cannot hold the NMS; export without it"),
         (is_ncnn and (export.batch or 1) > 1, "ncnn takes one image at a time, not a batch"),
         (is_ncnn and export.precision == "int8", "for ncnn export fp32, then use its ncnn2int8"),
@@ -165,8 +168,9 @@ def _claimed(outputs: Outputs, path: Path, file_format: Format) -> list[Path]:
 def _variant(plan: Plan, weights: Weights, export: Export, file_format: Format) -> Variant:
     int8 = None
     if export.precision == "int8":
-        int8 = calibrate(plan, weights, export.calibration, export.letter_box, session_factory())
-        int8 = for_export(plan, int8)
+        scheme = for_onnxruntime if file_format is onnx.FORMAT else for_openvino
+        ranges = calibrate(plan, weights, export.calibration, export.letter_box, session_factory())
+        int8 = (for_tensorrt if export.tensorrt else scheme)(plan, ranges)
     # The other formats only store weights in fp16, and their runtimes choose how to compute.
     half = export.precision == "fp16" and file_format is onnx.FORMAT
     return Variant(half, int8, int(export.opset))

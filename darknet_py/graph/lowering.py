@@ -17,10 +17,11 @@ from darknet_py.errors import DarknetError
 from darknet_py.graph.activations import ACTIVATIONS
 from darknet_py.graph.builder import Value
 from darknet_py.graph.cbam import block_attention
+from darknet_py.graph.convolution import convolution
 from darknet_py.graph.frn import filter_response_norm
 from darknet_py.graph.heads import activated_head
 from darknet_py.graph.hierarchical import tree_softmax
-from darknet_py.graph.int8 import Quantisation, quantised, quantised_kernel
+from darknet_py.graph.int8 import INT8_ACTIVATIONS, Quantisation, int8_convolution, quantised
 from darknet_py.graph.recurrent import RecurrentNodes
 from darknet_py.graph.winograd import winograd_convolution
 from darknet_py.graph.xnor import binary_convolution
@@ -33,7 +34,7 @@ class _Context(NamedTuple):
     inputs: list[Value]
     shapes: list[Shape]  # of the inputs
     arrays: LayerArrays
-    in_int8: bool
+    int8: Quantisation
     state: dict[int, Value]  # of the recurrent layers
     winograd_side: int | None  # of its squares, if the layer uses that method
 
@@ -46,16 +47,18 @@ def lower(
     int8: Quantisation | None = None,
     state: dict[int, Value] | None = None,
     winograd: Mapping[int, int] | None = None,
+    before_activation: dict[int, Value] | None = None,
 ) -> list[Value]:
     """Adds the layers to the graph of (B, C, H, W) `images`. Returns the `wanted` ones' outputs.
 
     Recurrent layers read their entry of `state` and replace it. Without one they start at 0.
+    Each layer with an activation puts what that reads into `before_activation`.
     """
     needed = set(wanted)
     for layer in reversed(plan.layers):
         needed.update(layer.sources if layer.index in needed else ())
-    ranges, shapes = int8.ranges if int8 else {}, (*plan.shapes, plan.layers[0].previous)
-    values = {IMAGE: quantised(images, ranges.get(IMAGE))}
+    int8, shapes = int8 or Quantisation(), (*plan.shapes, plan.layers[0].previous)
+    values = {IMAGE: quantised(images, int8.outputs.get(IMAGE))}
     for layer in (layer for layer in plan.layers if layer.index in needed):
         images.graph.scope = f"{layer.index}_{layer.section.name}"
         owner = layer
@@ -65,22 +68,32 @@ def lower(
             [values[source] for source in layer.sources],
             [shapes[source] for source in layer.sources],
             weights.layers.get(owner.index, {}),
-            int8 is not None and layer.index in int8.convolutions,
+            int8,
             {} if state is None else state,
             (winograd or {}).get(layer.index),
         )
         lowering = next(_LOWERINGS[kind] for kind in type(layer).__mro__ if kind in _LOWERINGS)
-        x = int8.input_of(layer.index, context.inputs[0]) if int8 else context.inputs[0]
-        output = lowering(layer, x, context)
-        if "slope" in context.arrays:
-            output = output.op("PRelu", context.arrays["slope"][:, None, None])
-        elif not isinstance(layer, layers.Recurrent):  # whose convolutions each have their own
-            output = ACTIVATIONS[getattr(layer, "activation", "linear")](output)
+        output = lowering(layer, int8.input_of(layer.index, context.inputs[0]), context)
+        activated = _activated(layer, output, context)
+        if before_activation is not None and activated is not output:
+            before_activation[layer.index] = output
+        output = activated
         if isinstance(layer, layers.Strided) and layer.antialiasing:
             output = _blurred(output, layer)
-        values[layer.index] = quantised(output, ranges.get(layer.index))
+        values[layer.index] = quantised(output, int8.outputs.get(layer.index))
     images.graph.scope = "output"
     return [values[index] for index in wanted]
+
+
+def _activated(layer: Layer, x: Value, context: _Context) -> Value:
+    levels = context.int8.before_activation.get(layer.index)
+    x = quantised(x, levels)
+    if "slope" in context.arrays:
+        return x.op("PRelu", context.arrays["slope"][:, None, None])
+    if isinstance(layer, layers.Recurrent):  # whose convolutions each have their own
+        return x
+    name = getattr(layer, "activation", None) or "linear"
+    return (INT8_ACTIVATIONS if levels and name in INT8_ACTIVATIONS else ACTIVATIONS)[name](x)
 
 
 def _factor_and_bias(arrays: LayerArrays) -> tuple[Floats, Floats]:
@@ -96,20 +109,13 @@ def _convolution(layer: layers.Convolutional, x: Value, context: _Context) -> Va
     kernel = context.arrays["kernel"] * factor[:, None, None, None]
     if context.winograd_side:
         return winograd_convolution(x, kernel, bias, layer.previous, context.winograd_side)
-    return x.op(
-        "Conv",
-        quantised_kernel(x.graph, kernel) if context.in_int8 else kernel,
-        bias,
-        kernel_shape=(layer.size,) * 2,
-        strides=layer.window_stride,
-        pads=(layer.margin,) * 4,
-        dilations=(layer.spacing,) * 2,
-        group=layer.groups,
-    )
+    if layer.index in context.int8.convolutions:
+        return int8_convolution(layer, x, kernel, bias, context.int8)
+    return convolution(layer, x, kernel, bias)
 
 
 def _xnor(layer: layers.XnorConvolutional, x: Value, context: _Context) -> Value:
-    if context.in_int8:
+    if layer.index in context.int8.convolutions:
         cause = "int8 would round small values to 0 and so change their signs; use fp32"
         raise DarknetError(cause, layer.place_of("xnor"))
     factor, bias = _factor_and_bias(context.arrays)
@@ -118,10 +124,10 @@ def _xnor(layer: layers.XnorConvolutional, x: Value, context: _Context) -> Value
 
 
 def _recurrent(layer: layers.Recurrent, x: Value, context: _Context) -> Value:
-    def convolution(part: layers.Convolutional, x: Value, arrays: LayerArrays) -> Value:
+    def lowered(part: layers.Convolutional, x: Value, arrays: LayerArrays) -> Value:
         return _convolution(part, x, context._replace(arrays=arrays))
 
-    return RecurrentNodes(layer, context.arrays, convolution).advance(x, context.state)
+    return RecurrentNodes(layer, context.arrays, lowered).advance(x, context.state)
 
 
 def _detection(layer: layers.Detection, x: Value, context: _Context) -> Value:

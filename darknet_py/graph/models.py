@@ -43,6 +43,23 @@ def layers_model(
     return graph.serialised()
 
 
+def statistics_model(plan: Plan, weights: Weights) -> tuple[bytes, list[int]]:
+    """A serialised model of a (1, H, W, C) input, and the numbers of the layers with an activation.
+
+    It has an output for the image, for each layer, and then for the input of each activation: the
+    lowest value, the highest, and each channel's mean.
+    """
+    graph, net = Graph(), plan.net
+    pixels = graph.input("pixels", np.float32, (1, net.height, net.width, net.channels))
+    images = pixels.transpose(0, 3, 1, 2)
+    inner: dict[int, Value] = {}
+    outputs = lower(plan, weights, images, range(len(plan.layers)), before_activation=inner)
+    for number, x in enumerate([images, *outputs, *inner.values()]):
+        parts = x.op("ReduceMin"), x.op("ReduceMax"), x.op("GlobalAveragePool")
+        graph.output(f"output_{number}", parts[0].concat(*parts[1:], axis=1).reshape(-1), [None])
+    return graph.serialised(), [*inner]
+
+
 def portable_model(plan: Plan, weights: Weights, interface: Interface, variant: Variant) -> bytes:
     """A serialised model with the decoding inside. See docs/export.md."""
     graph = AnyOpsetGraph(opset=variant.opset)

@@ -11,14 +11,16 @@ from darknet_py.cfg.plan import Plan
 from darknet_py.data.classified import in_subfolders
 from darknet_py.data.lists import read_image_list, require_a_readable_image
 from darknet_py.errors import DarknetError
-from darknet_py.graph.int8 import Quantisation, plan_quantisation
-from darknet_py.graph.models import layers_model
+from darknet_py.graph.int8_schemes import Measured
+from darknet_py.graph.models import statistics_model
 from darknet_py.infer.backends.engine import Session
 from darknet_py.media.images import read_image
 from darknet_py.media.resize import centre_crop, network_input
 from darknet_py.weights.format import Weights
 
 CALIBRATION_IMAGES = 64
+# A range holds all the values of this share of the images, so an unusual one does not widen it.
+_COVERED = 0.9
 BARELY_TRAINED = (
     "these weights make the network overflow, as they do until batch norm's running statistics "
     "have settled, after a few hundred mini-batches; train for longer"
@@ -31,21 +33,29 @@ def calibrate(
     source: Path | None,
     letter_box: bool,
     new_session: Callable[[bytes], Session],
-) -> Quantisation:
-    """Runs images from `source` in fp32, and chooses int8's ranges from what each layer gives."""
+) -> Measured:
+    """Runs images from `source` in fp32, and measures what each layer gives."""
     if source is None:
         raise DarknetError("int8 needs images like yours; give a folder or a list as -calibrate")
-    session = new_session(layers_model(plan, weights, range(len(plan.layers))))
-    extremes = [
-        [(output.min(), output.max()) for output in session(pixels[None])]
+    model, activated = statistics_model(plan, weights)
+    session = new_session(model)
+    runs = [
+        [output.copy() for output in session(pixels[None])]
         for pixels in sample_inputs(plan, source, letter_box, CALIBRATION_IMAGES)
     ]
-    if not np.isfinite(extremes).all():
+    tensors = [np.array(rows) for rows in zip(*runs, strict=True)]  # each (images, 2 + C)
+    if not all(np.isfinite(rows).all() for rows in tensors):
         raise DarknetError(BARELY_TRAINED, weights.path)
-    # The images' extremes are averaged, so that one unusual image does not widen every range.
-    means = np.mean(extremes, axis=0, dtype=float).tolist()
-    ranges = {i: (low, high) for i, (low, high) in enumerate(means)}
-    return plan_quantisation(plan, {IMAGE: (0, 1), **ranges})
+    ranges = [
+        (float(np.quantile(rows[:, 0], 1 - _COVERED)), float(np.quantile(rows[:, 1], _COVERED)))
+        for rows in tensors
+    ]
+    count = 1 + len(plan.layers)
+    return Measured(
+        dict(enumerate([(0, 1), *ranges[1:count]], IMAGE)),
+        dict(zip(activated, ranges[count:], strict=True)),
+        dict(enumerate((rows[:, 2:].mean(axis=0) for rows in tensors[:count]), IMAGE)),
+    )
 
 
 def sample_inputs(plan: Plan, source: Path, letter_box: bool, count: int) -> Iterator[Floats]:

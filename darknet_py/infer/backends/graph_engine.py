@@ -8,6 +8,7 @@ import numpy as np
 from darknet_py.boxes.decoding import decode_rows
 from darknet_py.boxes.geometry import Floats
 from darknet_py.cfg.plan import Plan
+from darknet_py.graph.int8_schemes import Scheme, for_openvino
 from darknet_py.graph.models import layers_model
 from darknet_py.infer.backends.backend import EngineOptions
 from darknet_py.infer.backends.calibration import calibrate
@@ -31,12 +32,14 @@ class GraphEngine(Engine):
         options: EngineOptions,
         new_session: SessionFactory,
         winograd: bool = False,
+        scheme: Scheme = for_openvino,
     ) -> None:
         super().__init__(plan)
         self.streams = parallel_streams()
         int8 = None
         if options.precision == "int8":
-            int8 = calibrate(plan, weights, options.calibration, options.letter_box, new_session)
+            images, letter_box = options.calibration, options.letter_box
+            int8 = scheme(plan, calibrate(plan, weights, images, letter_box, new_session))
 
         # Runtimes are fastest on a graph of one fixed size, so each input size gets its own.
         @lru_cache(_SIZES_KEPT)

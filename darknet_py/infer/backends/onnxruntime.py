@@ -17,9 +17,10 @@ _LOG_ERRORS_ONLY = 3
 
 
 def build(plan: Plan, weights: Weights, options: EngineOptions) -> Engine:
+    from darknet_py.graph.int8_schemes import for_onnxruntime
     from darknet_py.infer.backends.graph_engine import GraphEngine
 
-    return GraphEngine(plan, weights, options, onnxruntime_session)
+    return GraphEngine(plan, weights, options, onnxruntime_session, scheme=for_onnxruntime)
 
 
 def onnxruntime_session(model: bytes, *, streams: int = 1) -> Session:
