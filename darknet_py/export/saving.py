@@ -115,6 +115,8 @@ def _require_valid(export: Export) -> None:
         raise DarknetError("programs that read the ultralytics layout do the NMS; leave it out")
     if export.nms and opset < OLDEST_FOR_NMS:
         raise DarknetError(f"NMS needs opset {OLDEST_FOR_NMS} or later")
+    if export.tensorrt and precision != "int8":
+        raise DarknetError(f"TensorRT's rules change only int8; leave them out for {precision}")
     if precision == "int8" and opset < OLDEST_FOR_INT8:
         raise DarknetError(f"int8 needs opset {OLDEST_FOR_INT8} or later")
 

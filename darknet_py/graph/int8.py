@@ -85,7 +85,8 @@ def int8_convolution(
         # ONNX Runtime has an operator from integers to floats for a MatMul, but none for a Conv.
         matrix = _stored(graph, integers[:, :, 0, 0].T, np.int8, steps, axis=1)
         pixels = quantised(x.transpose(0, 2, 3, 1), levels)
-        return (pixels.op("MatMul", matrix) + bias).transpose(0, 3, 1, 2)
+        # With an Add, it would make a Gemm in floats of the two.
+        return (pixels.op("MatMul", matrix) - (-bias)).transpose(0, 3, 1, 2)
     units = steps * np.float32(levels.step)  # of a product
     whole_bias = _stored(graph, np.rint(bias / units), np.int32, units)
     return convolution(layer, x, _stored(graph, integers, np.int8, steps), whole_bias)
@@ -103,8 +104,10 @@ def _mish(x: Value) -> Value:
     return x / (x.graph.constant(2, x.dtype) / (power * (power + 2)) + 1)
 
 
-# The forms of activations that are faster on a rounded input.
+# The forms that activations take where their input is rounded.
 INT8_ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
     "swish": lambda x: x * quantised(x.op("Sigmoid"), Levels.over(0, 1)),
     "mish": _mish,
+    # OpenCV 5 computes wrongly where a Sigmoid stands alone between two quantisers.
+    "logistic": lambda x: (x * 0.5).op("Tanh") * 0.5 + 0.5,
 }

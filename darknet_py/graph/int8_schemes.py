@@ -5,6 +5,7 @@ it finds none of its own. So there is one scheme for each runtime.
 """
 
 from collections.abc import Callable, Mapping
+from math import inf
 from typing import NamedTuple
 
 from darknet_py.boxes.geometry import Floats
@@ -50,9 +51,9 @@ def for_onnxruntime(plan: Plan, measured: Measured) -> Quantisation:
     outputs = _shared_levels(plan, measured, rounded)
     before_activation = {}
     for index, (low, high) in measured.before_activation.items():
-        if index in outputs and index >= min(convolutions):
-            floor = _FLAT_BELOW.get(getattr(plan.layers[index], "activation", ""), low)
-            before_activation[index] = Levels.over(max(low, floor), high)
+        name, levels = getattr(plan.layers[index], "activation", ""), outputs.get(index)
+        if levels and index >= min(convolutions) and not _is_done_by_rounding(name, levels):
+            before_activation[index] = Levels.over(max(low, _FLAT_BELOW.get(name, low)), high)
     return Quantisation(convolutions, outputs, measured.means, before_activation, all_integers=True)
 
 
@@ -92,6 +93,12 @@ def _convolutions(plan: Plan) -> frozenset[int]:
     thin = [x.index for x in convolutions if _is_depthwise(x) and x.groups <= _THIN]
     later = [x for x in convolutions if x.index > max(thin, default=-2) + 1]
     return frozenset(x.index for x in later or convolutions)
+
+
+def _is_done_by_rounding(activation: str, levels: Levels) -> bool:
+    """Whether it only clips values that lie outside `levels`. The runtime then leaves it out."""
+    highest = {"relu": inf, "relu6": 6.001}.get(activation, 0)
+    return levels.zero == 0 and 255 * levels.step < highest
 
 
 def _is_depthwise(layer: Layer) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from darknet_py.cfg.plan import Plan
-from darknet_py.graph.builder import OPSET, Graph
+from darknet_py.graph.builder import OPSET, Graph, Value
 from darknet_py.graph.heads import decoded_rows
 from darknet_py.graph.int8 import Quantisation
 from darknet_py.graph.interface import Interface

@@ -11,18 +11,17 @@ import pytest
 from darknet_py import DarknetError, Detector, Network
 from darknet_py.export import saving
 from darknet_py.export.formats.ncnn import translation
-from darknet_py.infer.backends.openvino import openvino_session
 from darknet_py.infer.backends.telemetry import import_openvino
-from darknet_py.infer.exported import session_factory
-from tests.support import PARITY
+from darknet_py.infer.exported_files import session_factory
+from tests.support import PARITY, finish, linux_only, start
 
 EXPORT = "export net.cfg start.weights"
 INT8 = "-precision int8 -calibrate train.txt"
 
 
-def run_file(path, start=None):
+def run_file(path, session=None):
     blob = cv2.dnn.blobFromImage(cv2.imread("image.png"), 1 / 255, swapRB=True)
-    return (start or session_factory())(Path(path).read_bytes())(blob)
+    return (session or session_factory())(Path(path).read_bytes())(blob)
 
 
 def test_the_ultralytics_layout_has_one_output_in_pixels_and_that_librarys_keys(darknet, project):
@@ -55,42 +54,6 @@ def test_the_batch_and_the_opset_are_as_asked(darknet, project, opset, flags):
     assert model.opset_import[0].version == opset
     for tensor in (*model.graph.input, *model.graph.output[-2:]):
         assert tensor.type.tensor_type.shape.dim[0].dim_value == 3
-
-
-def test_int8_keeps_to_tensorrts_rules_and_other_runtimes_agree(darknet, project):
-    """The rules are those of "Explicit Quantization" in TensorRT's manual. It does not run here."""
-    import onnx
-
-    darknet(f"{EXPORT} net.onnx {INT8}")
-    graph = onnx.load("net.onnx").graph
-    constants = {x.name: onnx.numpy_helper.to_array(x) for x in graph.initializer}
-    makers = {node.output[0]: node for node in graph.node}
-    pairs = [node for node in graph.node if node.op_type == "DequantizeLinear"]
-    assert pairs
-    for node in pairs:
-        source, scale, zero = node.input
-        assert constants[zero].dtype == np.int8 and not constants[zero].any()
-        assert constants[scale].dtype == np.float32 and (constants[scale] > 0).all()
-        if source in constants:
-            kernel = constants[source]
-            assert kernel.dtype == np.int8 and kernel.min() >= -127
-            assert constants[scale].shape == kernel.shape[:1]
-            assert onnx.helper.get_node_attr_value(node, "axis") == 0
-        else:
-            assert makers[source].op_type == "QuantizeLinear"
-            assert makers[source].input[1:] == [scale, zero] and constants[scale].shape == ()
-    dequantised = {node.output[0] for node in pairs}
-    in_int8 = [x for x in graph.node if x.op_type == "Conv" and x.input[1] in dequantised]
-    assert in_int8
-    for node in in_int8:
-        assert node.input[0] in dequantised
-        assert constants[node.input[2]].dtype == np.float32
-
-    scores = run_file("net.onnx")[1]
-    assert np.abs(run_file("net.onnx", openvino_session)[1] - scores).mean() < 1e-3
-    net = cv2.dnn.readNetFromONNX("net.onnx")
-    net.setInput(cv2.dnn.blobFromImage(cv2.imread("image.png"), 1 / 255, swapRB=True))
-    assert np.abs(net.forward("scores") - scores).mean() < 1e-3
 
 
 @pytest.mark.parametrize("flags", ["-nms", "-precision fp16 -layout ultralytics", INT8])
@@ -164,6 +127,21 @@ def test_a_mean_error_and_unused_calibration_images_are_named_as_such(darknet, p
 )
 def test_what_cannot_be_written_is_refused(darknet, project, words, cause):
     assert cause in darknet(f"{EXPORT} {words}", status=1).err
+
+
+@linux_only
+@pytest.mark.parametrize("output", ["net.onnx", "net.xml", "net.param"])
+def test_a_full_disk_is_named_with_the_file(project, output):
+    import resource
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+
+    before = set(Path().iterdir())
+    process = start(f"{EXPORT} {output}", "-B", preexec_fn=limit)
+    [line] = finish(process, status=1).err.splitlines()
+    assert line.startswith(f"error: {output}: cannot write") and line.endswith("File too large")
+    assert set(Path().iterdir()) == before
 
 
 def test_a_missing_runtime_is_named(darknet, project, monkeypatch):

@@ -20,10 +20,11 @@ _METADATA = JSON._replace(
 
 def _convert(plan: Plan, interface: Interface, model: bytes, half: bool) -> Converted:
     images = np.zeros((1, *plan.layers[0].previous), np.float32)
-    net = translate(plan, read_nodes(model, images), half)
+    nodes = read_nodes(model, images)
+    net, outputs = translate(plan, nodes, half), [x.name for x in nodes if x.kind == "Identity"]
     param, weights = net.param(), net.weights()
     facts = json.dumps(interface.facts(), indent=2).encode()
-    return Converted([param, weights, facts], ncnn_session(param, weights, [*interface.outputs]))
+    return Converted([param, weights, facts], ncnn_session(param, weights, outputs))
 
 
 FORMAT = Format("ncnn", _PARAM, {".bin": None, ".json": _METADATA}, "ncnn", _convert)
