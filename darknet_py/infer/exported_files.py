@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -26,6 +26,7 @@ from darknet_py.system.documents import load_json
 from darknet_py.system.files import MAX_TEXT_BYTES, file_errors, read_bytes
 
 _NCNN_START = re.compile(rb"7767517\s.*?\nInput +\S+ +0 1 images((?: +\d=\d+)+)", re.DOTALL)
+_NCNN_FAILS = "ncnn cannot load it: a file is damaged, or ncnn needs an upgrade"
 
 
 @dataclass(frozen=True)
@@ -62,27 +63,33 @@ def session_factory(backend: str = "auto") -> SessionFactory:
     return onnxruntime.onnxruntime_session
 
 
-def ncnn_session(param: bytes, weights: bytes, outputs: Sequence[str]) -> Session:
-    """Loads the contents of a .param and a .bin file. The session takes one image at a time."""
-    import ncnn
+class NcnnSession:
+    """The contents of a .param and a .bin file, loaded. It runs one image at a time."""
 
-    net = ncnn.Net()
-    # Where the CPU can, ncnn computes in fp16, whose rounding would hide a small mistake.
-    net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = False
-    net.opt.num_threads = 1  # more would leave a second pool of OpenMP threads beside torch's
-    # From memory, ncnn would read past the end of weights that are cut short.
-    with TemporaryDirectory() as folder:
-        path = Path(folder, "model.bin")
-        path.write_bytes(weights)
-        if net.load_param_mem(param.decode()) or net.load_model(str(path)):
-            raise DarknetError("ncnn cannot load it: a file is damaged, or ncnn needs an upgrade")
+    def __init__(self, param: bytes, weights: bytes) -> None:
+        import ncnn
 
-    def run(inputs: Floats) -> list[Floats]:
-        with net.create_extractor() as extractor:
+        self._net = net = ncnn.Net()
+        # Where the CPU can, ncnn computes in fp16, whose rounding would hide a small mistake.
+        net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = False
+        net.opt.num_threads = 1  # more would leave a second pool of OpenMP threads beside torch's
+        # From memory, ncnn would read past the end of weights that are cut short.
+        with TemporaryDirectory() as folder:
+            path = Path(folder, "model.bin")
+            path.write_bytes(weights)
+            if net.load_param_mem(param.decode()) or net.load_model(str(path)):
+                raise DarknetError(_NCNN_FAILS)
+        self.outputs: list[str] = net.output_names()
+
+    def __call__(self, inputs: Floats) -> list[Floats]:
+        import ncnn
+
+        with self._net.create_extractor() as extractor:
             extractor.input("images", ncnn.Mat(inputs[0]).clone())
-            return [np.array(extractor.extract(name)[1])[None] for name in outputs]
-
-    return run
+            failures, tensors = zip(*map(extractor.extract, self.outputs), strict=True)
+            if any(failures):
+                raise DarknetError(_NCNN_FAILS)
+            return [np.array(tensor)[None] for tensor in tensors]
 
 
 def _read_onnx(path: Path) -> ExportedFile:
@@ -129,16 +136,14 @@ def _read_ncnn(path: Path) -> ExportedFile:
         raise DarknetError("this is not an ncnn model from darknet-py export", path)
     weights, facts = _read_weights(path, rival=".xml"), load_json(path.with_suffix(".json"))
     metadata = {key: json.dumps(facts[key]) for key in facts} if isinstance(facts, dict) else {}
-    outputs = ["boxes", "scores"] if "boxes" in metadata else ["scores"]
-    if metadata.get("layout") == '"ultralytics"':
-        outputs = ["output0"]
     with file_errors("write a copy of it in the temporary folder", path), _loading(path):
-        session = ncnn_session(content, weights, outputs)
+        session = NcnnSession(content, weights)
         # The file states its input's width, height and channels. Only a run shows the outputs'.
         sides = dict(word.split(b"=") for word in start[1].split())
         shape = 1, int(sides[b"2"]), int(sides[b"1"]), int(sides[b"0"])
         shapes = [output.shape for output in session(np.zeros(shape, np.float32))]
-    signature = Signature("ncnn model", metadata, shape, dict(zip(outputs, shapes, strict=True)))
+    outputs = dict(zip(session.outputs, shapes, strict=True))
+    signature = Signature("ncnn model", metadata, shape, outputs)
     paths = [path, path.with_suffix(".bin"), path.with_suffix(".json")]
     return ExportedFile(
         paths, interface_of(signature, path), content, {"auto": lambda model, streams=1: session}
