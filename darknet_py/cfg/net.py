@@ -8,6 +8,7 @@ from darknet_py.cfg.keys import REQUIRED, Derived, Options, key, our_key, same_a
 MAX_SIDE = 16384
 
 Style = Literal["darknet", "yolov5"]
+BestBy = Literal["map", "strict"]
 Policy = Literal["constant", "steps", "step", "exp", "poly", "sigmoid", "random", "sgdr"]
 
 
@@ -59,6 +60,7 @@ class Net(Options):
     shuffle: bool = our_key(False, "take every image once an epoch, not at random")
     precise_bn: int = our_key(0, "estimate batch norm's statistics afresh on this many images", 0)
     checkpoint_interval: int = our_key(0, "iterations between scores and saves; 0 is Darknet's", 0)
+    best_by: BestBy = our_key("map", "strict chooses `_best` by AP from IoU 0.5 to 0.95")
 
     policy: Policy = key("constant", "how the rate changes")
     burn_in: int = key(0, "iterations over which the rate rises", 0)
@@ -78,6 +80,7 @@ class Net(Options):
     exposure: float = key(1.0, "largest factor on brightness", 0)
     letter_box: bool = key(False, "pad images to the network's aspect instead of stretching")
     tile: int = our_key(0, "train and detect on tiles of this many source pixels", 0, 65536)
+    shrink: float = our_key(0.0, "train on large images at this many times the input size", 0, 64)
     mosaic: bool = key(False, "make half of the samples from four images")
     mosaic_bound: bool = key(False, "clip a Mosaic's boxes to their tiles")
     mosaic_kind: Style = our_key("darknet", "yolov5 makes every sample from four whole images")

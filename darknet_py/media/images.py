@@ -81,13 +81,16 @@ def read_image(path: StrPath, channels: int = 3) -> Pixels:
     return pixels
 
 
-def decode_image(path: StrPath, channels: int = 3) -> DecodedImage:
-    """`read_image` without the warning, for callers that sum up the flaws of many files."""
+def decode_image(path: StrPath, channels: int = 3, may_halve: bool = False) -> DecodedImage:
+    """`read_image` without the warning, for callers that sum up the flaws of many files.
+
+    With `may_halve`, a sound JPEG comes at half its width and height, which is twice as fast.
+    """
     # Not cv2.imread: on Windows it cannot open non-ASCII paths.
-    return _decode(read_bytes(path, MAX_IMAGE_BYTES), channels, path)
+    return _decode(read_bytes(path, MAX_IMAGE_BYTES), channels, path, may_halve)
 
 
-def _decode(data: bytes, channels: int, path: StrPath) -> DecodedImage:
+def _decode(data: bytes, channels: int, path: StrPath, may_halve: bool = False) -> DecodedImage:
     """Decodes the bytes of an image file. `path` is only for messages."""
     file = io.BytesIO(data)
     header = _header(file)
@@ -115,6 +118,8 @@ def _decode(data: bytes, channels: int, path: StrPath) -> DecodedImage:
             return _from_pillow(Image.open(file, formats=["WEBP"]), channels, path)
 
     colour = cv2.IMREAD_COLOR if channels == 3 else cv2.IMREAD_GRAYSCALE
+    if may_halve and header and header.format == "JPEG":
+        colour = cv2.IMREAD_REDUCED_COLOR_2 if channels == 3 else cv2.IMREAD_REDUCED_GRAYSCALE_2
     # OpenCV's own choice of 8 bits is right for the formats that cannot declare a range.
     depth = cv2.IMREAD_ANYDEPTH if header or data.startswith(_TIFF_MAGIC) else 0
     try:
@@ -130,12 +135,14 @@ def _decode(data: bytes, channels: int, path: StrPath) -> DecodedImage:
 
 def upright_size(path: StrPath) -> Size:
     """The size of `read_image`'s result, where possible without decoding."""
-    with file_errors("read it", path), Path(path).open("rb") as file:
-        header = _header(file)
-        if header and header.format != "TIFF":
-            with suppress(*_PILLOW_ERRORS):
-                orientation = "exif" in header.info and header.getexif().get(_EXIF_ORIENTATION)
-                return header.size[::-1] if orientation in (5, 6, 7, 8) else header.size
+    with file_errors("read it", path), Path(path).open("rb") as file, suppress(*_PILLOW_ERRORS):
+        header = _header(file) or Image.open(file, formats=["WEBP", "AVIF"])
+        is_tiff = header.format == "TIFF"
+        tags = header.getexif() if is_tiff or "exif" in header.info else Image.Exif()
+        if tags.get(_EXIF_ORIENTATION) not in (5, 6, 7, 8):
+            return header.size
+        if not is_tiff:  # whose sides only some releases of Pillow have swapped already
+            return header.size[::-1]
     return image_size(decode_image(path).pixels)
 
 

@@ -12,7 +12,6 @@ from darknet_py.cfg.plan import load_plan
 from darknet_py.data.dataset import load_dataset
 from darknet_py.data.loading.batches import DetectorBatches
 from darknet_py.data.loading.cache import ImageCache
-from darknet_py.data.tiles import TiledDataset
 from darknet_py.errors import warn
 from darknet_py.nn.network import Network
 from darknet_py.system.files import StrPath
@@ -31,19 +30,16 @@ class TrainingSet(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
         plan.require_detector()
         listed = load_data_file(source).existing("train") if is_data_file(source) else Path(source)
         dataset = load_dataset(listed, plan.classes)
-        cache = ImageCache(dataset.images, plan.net.channels)
+        cache = ImageCache.for_net(dataset.images, plan.net)
         self._maker = DetectorBatches(dataset, plan, 0, cache)
-        # An image is an item once for each tile that it takes to cover it.
-        tiles = TiledDataset(dataset, plan.net) if plan.net.tile else None
-        self._images = tiles.image_numbers if tiles else np.arange(len(dataset))
 
     def __len__(self) -> int:
-        return len(self._images)
+        return len(self._maker.epoch)
 
     def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
         rng = np.random.default_rng(int(torch.randint(2**62, ())))
         unreadable: list[str] = []
-        image, truths = self._maker.sample_of(int(self._images[index]), rng, unreadable)
+        image, truths = self._maker.sample_of(index, rng, unreadable)
         for path in unreadable:
             warn("it cannot be read, so another image takes its place", path)
         pixels = torch.from_numpy(np.divide(image, 255, dtype=np.float32))

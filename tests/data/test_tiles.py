@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,8 @@ from darknet_py.boxes.geometry import from_corners, to_corners
 from darknet_py.data.anchors import box_sizes
 from darknet_py.data.augment.sample import Sample
 from darknet_py.data.dataset import Dataset
+from darknet_py.data.loading.batches import DetectorBatches, Request
+from darknet_py.data.loading.cache import ImageCache
 from darknet_py.data.tiles import as_trained, draw_tile
 from darknet_py.media.images import image_size, write_image
 from tests.support import plan_of
@@ -81,3 +84,28 @@ def test_anchors_are_fitted_to_the_boxes_at_a_tiles_scale(letter_box):
     dataset, plan = dataset_of(scene(SMALL)), plan_of(CFG, f"net.letter_box={letter_box}")
     assert box_sizes(dataset, plan).max(axis=0) == pytest.approx([8, 6])
     assert box_sizes(dataset, plan, uncut=True).ravel() == pytest.approx([8, 6])
+
+
+def batches_of(dataset, keys=""):
+    plan = plan_of(CFG.replace("tile=64", f"tile=64 {keys}") + " max=5 jitter=0")
+    return DetectorBatches(dataset, plan, 0, ImageCache.for_net(dataset.images, plan.net, 1))
+
+
+@pytest.mark.parametrize("shuffle", [0, 1])
+def test_an_image_is_drawn_as_often_as_it_has_tiles(shuffle):
+    none = np.zeros((0, 5), np.float32)
+    small = [Sample(np.full((64, 64, 3), 255, np.uint8), none)] * 8
+    batches = batches_of(dataset_of(scene(), *small), f"batch=200 shuffle={shuffle}")
+    images = batches(Request(1, range(200), (32, 32))).images
+    assert len(batches.epoch) == 8 * 4 + 8
+    assert np.mean(images[:, 0, 0, 0] == 0) == pytest.approx(32 / 40, abs=0 if shuffle else 0.08)
+
+
+@pytest.mark.parametrize("keys", ["", "mosaic=1", "mosaic=1 mosaic_kind=yolov5"])
+def test_max_cuts_no_truths_from_tiles(keys):
+    patches = [(x, y, x + 12, y + 12) for x in range(4, 385, 16) for y in range(4, 185, 16)]
+    batches = batches_of(dataset_of(scene(*patches[:150])), keys)
+    roomy = replace(batches, plan=batches.plan.with_keys(["1.max=9999"]))
+    ours, every = (make(Request(1, range(20), (32, 32))).truths for make in (batches, roomy))
+    assert ours.shape[1] > 5
+    assert np.array_equal(ours, every)

@@ -62,6 +62,11 @@ class DetectorAugmenter:
         image = self.jitter_colour(as_pixels(cv2.flip(image, 1) if flip else image))
         return Sample(self.blur_and_noise(image, truths), truths)
 
+    @property
+    def most_truths(self) -> int | None:
+        """No limit suits both a tile and its whole image, so training on tiles has none."""
+        return None if self.net.tile else self.head.max
+
     def draw_flip(self) -> bool:
         return self.net.flip and self.rng.random() < 0.5
 
@@ -150,7 +155,7 @@ class DetectorAugmenter:
 
         usable = (truths[:, 2:CLASS] * self.size >= 1).all(axis=1) & ~outside & ~unset
         # Darknet cuts the list to `max` before it drops the unusable boxes.
-        return truths[: self.head.max][usable[: self.head.max]]
+        return truths[: self.most_truths][usable[: self.most_truths]]
 
 
 def crop_and_pad(image: Pixels, crop: Margins) -> Pixels:

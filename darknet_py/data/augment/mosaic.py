@@ -41,7 +41,7 @@ def mosaic(augmenter: DetectorAugmenter, sources: Sequence[Sample]) -> Sample:
         # By default Darknet clips a box to the canvas only, so it can reach into other tiles.
         bounds = (left, top, right, bottom) if augmenter.net.mosaic_bound else (0, 0, width, height)
         all_truths.append(_shift_truths(truths, (dx, dy), bounds, (width, height)))
-    return Sample(canvas, np.concatenate(all_truths)[: augmenter.head.max])
+    return Sample(canvas, np.concatenate(all_truths)[: augmenter.most_truths])
 
 
 def _margins_towards_centre(crop: Margins, centre_is_left: bool, centre_is_above: bool) -> Margins:

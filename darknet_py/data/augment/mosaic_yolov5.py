@@ -43,7 +43,7 @@ def yolov5_mosaic(augmenter: DetectorAugmenter, sources: Sequence[Sample]) -> Sa
         corners = to_corners(truths[:, :CLASS]) * np.tile(extent, 2) + np.tile(start, 2)
         all_truths.append(clip_truths(truths, corners, (*low, *high), augmenter.size, _MIN_VISIBLE))
 
-    truths = rng.permutation(np.concatenate(all_truths))[: augmenter.head.max]
+    truths = rng.permutation(np.concatenate(all_truths))[: augmenter.most_truths]
     if augmenter.draw_flip():
         picture, truths[:, 0] = as_pixels(cv2.flip(picture, 1)), 1 - truths[:, 0]
     return Sample(augmenter.blur_and_noise(augmenter.jitter_colour(picture), truths), truths)

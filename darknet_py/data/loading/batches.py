@@ -1,8 +1,8 @@
 """Training mini-batches. Unless the cfg shuffles, images are drawn at random, as in Darknet."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from itertools import chain, islice
 from typing import Generic, NamedTuple, TypeVar
 
@@ -25,7 +25,7 @@ from darknet_py.data.classified import ClassifiedImages
 from darknet_py.data.dataset import Dataset
 from darknet_py.data.loading.cache import ImageCache
 from darknet_py.data.randomness import Stream, generator
-from darknet_py.data.tiles import draw_tile
+from darknet_py.data.tiles import TiledDataset, draw_tile
 from darknet_py.errors import DarknetError
 from darknet_py.media.images import Pixels, Size
 
@@ -75,9 +75,14 @@ class BatchMaker(Generic[DatasetT]):
             padded[: len(sample.truths)] = sample.truths
         return MiniBatch(np.stack([sample.image for sample in samples]), truths, unreadable)
 
-    def sample_of(self, index: int, rng: np.random.Generator, unreadable: list[str]) -> Sample:
-        """One sample whose first image is number `index`."""
-        net, indices = self.plan.net, chain([index], self._at_random(rng))
+    @property
+    def epoch(self) -> Sequence[int] | NDArray[np.intp]:
+        """The first image of each of an epoch's samples, as its index in the dataset."""
+        return range(len(self.dataset))
+
+    def sample_of(self, number: int, rng: np.random.Generator, unreadable: list[str]) -> Sample:
+        """The sample with this `number` in `epoch`."""
+        net, indices = self.plan.net, chain([int(self.epoch[number])], self._at_random(rng))
         return self._sample(lambda: self._draw(indices, unreadable), (net.width, net.height), rng)
 
     def _sample(self, draw: Draw, size: Size, rng: np.random.Generator) -> Sample:
@@ -85,14 +90,14 @@ class BatchMaker(Generic[DatasetT]):
 
     def _epochs_next(self, iteration: int, number: int) -> Iterator[int]:
         """With `shuffle`, a sample's first image. Any others, as for a Mosaic, are random."""
-        net, count = self.plan.net, len(self.dataset)
+        net, count = self.plan.net, len(self.epoch)
         if net.shuffle:
             epoch, place = divmod((iteration - 1) * net.images_per_iteration + number, count)
-            yield int(_epoch_order(self.seed, epoch, count)[place])
+            yield int(self.epoch[_epoch_order(self.seed, epoch, count)[place]])
 
     def _at_random(self, rng: np.random.Generator) -> Iterator[int]:
         while True:
-            yield int(rng.integers(len(self.dataset)))
+            yield int(self.epoch[rng.integers(len(self.epoch))])
 
     def _draw(self, indices: Iterator[int], unreadable: list[str]) -> tuple[Pixels, int]:
         for index in chain(islice(indices, _REDRAWS), range(len(self.dataset))):
@@ -110,6 +115,12 @@ def _epoch_order(seed: int, epoch: int, count: int) -> NDArray[np.int64]:
 
 class DetectorBatches(BatchMaker[Dataset]):
     """Mini-batches for a detector, with the augmentations that its cfg asks for."""
+
+    @cached_property
+    def epoch(self) -> Sequence[int] | NDArray[np.intp]:
+        """With `tile`, an image counts once for each tile that it takes to cover it."""
+        net = self.plan.net
+        return TiledDataset(self.dataset, net).image_numbers if net.tile else super().epoch
 
     def _sample(self, draw: Draw, size: Size, rng: np.random.Generator) -> Sample:
         net = self.plan.net
@@ -136,7 +147,7 @@ class DetectorBatches(BatchMaker[Dataset]):
             sample = rotate(sample, net.box_rotation * rng.uniform(-1, 1))
         image, hidden = occlude(jitter_contrast(sample.image, net, rng), net, rng)
         truths = sample.truths if hidden is None else unoccluded_truths(sample.truths, hidden)
-        return Sample(image, truths[: augmenter.head.max])
+        return Sample(image, truths[: augmenter.most_truths])
 
 
 class ClassifierBatches(BatchMaker[ClassifiedImages]):
