@@ -17,7 +17,7 @@ from darknet_py.detections import Detections
 from darknet_py.errors import DarknetError, warn
 from darknet_py.evaluate.coco import CocoScorer
 from darknet_py.evaluate.mean_ap import Criteria, Score, Scorer
-from darknet_py.infer.image_list import Candidates, candidates_in_list
+from darknet_py.infer.image_list import Candidates, Read, candidates_in_list
 from darknet_py.infer.predictor import SUBMITTED_THRESH, Predictor
 from darknet_py.system.progress import ProgressReporter, no_progress
 
@@ -74,17 +74,18 @@ def match_detections(
     on_image: OnImage = lambda *_: None,
     lowest_score: float = _SCORE_THRESH,
     part: range | None = None,
+    read: Read | None = None,
 ) -> Scorer:
     """Detect in the images numbered in `part`, or in all, and match the boxes to the truths.
 
-    The candidates that `on_image` gets go down to `lowest_score`.
+    The candidates that `on_image` gets go down to `lowest_score`. `read` replaces plain decoding.
     """
     dataset = validation.dataset
     scorer = Scorer(predictor.plan.classes, criteria, predictor.classes)
     thresh = min(lowest_score, _SCORE_THRESH)
     part = range(len(dataset)) if part is None else part
     per_image = candidates_in_list(
-        predictor, dataset.images[part.start : part.stop], dataset.source, thresh
+        predictor, dataset.images[part.start : part.stop], dataset.source, thresh, read
     )
     for index, candidates in enumerate(per_image, part.start):
         found = predictor.boxes(candidates.rows, _SCORE_THRESH)

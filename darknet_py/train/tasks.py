@@ -1,7 +1,8 @@
 """What differs between training a detector and training a classifier."""
 
 from functools import reduce
-from typing import Any, Protocol
+from itertools import chain
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -15,13 +16,29 @@ from darknet_py.data.loading.cache import ImageCache
 from darknet_py.data.unlisted import warn_of_unlisted_images
 from darknet_py.errors import warn
 from darknet_py.evaluate.mean_ap import Score, Scorer
+from darknet_py.evaluate.strict_ap import Hits, hits_in_image, strict_ap
 from darknet_py.evaluate.validation import load_validation_set, match_detections
 from darknet_py.infer.backends.engine import Engine
 from darknet_py.infer.classification import Accuracy, hits
+from darknet_py.infer.image_list import Candidates
 from darknet_py.infer.predictor import Predictor
 from darknet_py.system.progress import ProgressReporter
 from darknet_py.train.config import TrainConfig
 from darknet_py.train.distributed.ranks import Ranks
+from darknet_py.train.validation_images import ValidationImages
+
+
+class Scored(NamedTuple):
+    """How one set of weights does on the valid list."""
+
+    value: float  # of the task's `metric`
+    details: Score | Accuracy
+    strict_ap: float | None = None  # only with `best_by=strict`
+
+    @property
+    def merit(self) -> float:
+        """The figure that chooses `_best`."""
+        return self.value if self.strict_ap is None else self.strict_ap
 
 
 class Task(Protocol):
@@ -33,8 +50,8 @@ class Task(Protocol):
     @property
     def batches(self) -> BatchMaker[Any]: ...
 
-    def score(self, engine: Engine, ranks: Ranks) -> tuple[float, Score | Accuracy]:
-        """The metric on the validation set, and the details. Only if the run validates."""
+    def score(self, engine: Engine, ranks: Ranks) -> Scored:
+        """Only if the run validates."""
 
     def as_boxes(self, truths: Floats) -> ScoredBoxes:
         """One sample's truths as boxes to draw."""
@@ -49,19 +66,36 @@ class DetectionTask:
         self.metric = f"mAP@{config.criteria.iou_thresh:g}"
         dataset = load_dataset(data.existing("train"), plan.classes, progress)
         warn_of_unlisted_images(data)
-        cache = ImageCache(dataset.images, plan.net.channels, config.cache_mb)
         if not (dataset.all_truths[:, 2:CLASS] > 0).all(axis=1).any():
             warn("no image has a box, so the network will learn to find nothing", dataset.source)
-        self.batches = DetectorBatches(dataset, plan, seed, cache)
-        self._criteria = config.criteria
+        self._criteria, self._is_strict = config.criteria, plan.net.best_by == "strict"
+        budget_mb: float = config.cache_mb
         if config.validate:
             self._validation = load_validation_set(data, plan.classes, dataset)
+            self._images = ValidationImages(plan.net, len(self._validation.dataset), budget_mb / 2)
+            budget_mb -= self._images.most_mb
+        cache = ImageCache.for_net(dataset.images, plan.net, budget_mb)
+        self.batches = DetectorBatches(dataset, plan, seed, cache)
 
-    def score(self, engine: Engine, ranks: Ranks) -> tuple[float, Score]:
-        part = ranks.share_of(len(self._validation.dataset))
-        own = match_detections(Predictor(engine), self._validation, self._criteria, part=part)
-        score = reduce(Scorer.merge, ranks.gathered(own)).score()
-        return score.mean_ap, score
+    def score(self, engine: Engine, ranks: Ranks) -> Scored:
+        validation, criteria = self._validation, self._criteria
+        own_hits: list[Hits] = []
+
+        def on_image(index: int, _: Candidates, found: ScoredBoxes) -> None:
+            if self._is_strict:
+                truths = validation.dataset.truths(index)
+                own_hits.append(hits_in_image(found, truths, validation.difficult[index]))
+
+        part, read = ranks.share_of(len(validation.dataset)), self._images.read
+        own = match_detections(
+            Predictor(engine), validation, criteria, on_image, part=part, read=read
+        )
+        scorers, all_hits = zip(*ranks.gathered((own, own_hits)), strict=True)
+        score = reduce(Scorer.merge, scorers).score()
+        if not self._is_strict:
+            return Scored(score.mean_ap, score)
+        strict = strict_ap([*chain.from_iterable(all_hits)], score.truths, criteria.points)
+        return Scored(score.mean_ap, score, strict)
 
     def as_boxes(self, truths: Floats) -> ScoredBoxes:
         return ScoredBoxes.from_truths(truths, len(self.names))
@@ -76,18 +110,18 @@ class ClassificationTask:
         self._top = min(data.count("top", 1), plan.classes)
         self.metric = f"top-{self._top} accuracy"
         dataset = load_classified(data.existing("train"), labels)
-        cache = ImageCache(dataset.images, plan.net.channels, config.cache_mb)
+        cache = ImageCache.for_net(dataset.images, plan.net, config.cache_mb)
         self.batches = ClassifierBatches(dataset, plan, seed, cache)
         if config.validate:
             self._validation = load_classified(data.valid, labels)
 
-    def score(self, engine: Engine, ranks: Ranks) -> tuple[float, Accuracy]:
+    def score(self, engine: Engine, ranks: Ranks) -> Scored:
         own = list(hits(engine, self._validation, self._top, ranks.share_of(len(self._validation))))
         first, among_top = np.mean(
             [hit for part in ranks.gathered(own) for hit in part], 0
         ).tolist()
         accuracy = Accuracy(self._top, first, among_top)
-        return accuracy.among_top, accuracy
+        return Scored(accuracy.among_top, accuracy)
 
     def as_boxes(self, truths: Floats) -> ScoredBoxes:
         """One box round the whole picture, with the target's largest class."""

@@ -12,11 +12,12 @@ from darknet_py.cfg.plan import Plan
 from darknet_py.errors import DarknetError, Diverged, warn
 from darknet_py.infer.runtime import Runtime
 from darknet_py.nn.device.choice import choose_compute
+from darknet_py.train.checkpoint.folder import BackupFolder
 from darknet_py.train.checkpoint.saver import RunWeights, Snapshot
 from darknet_py.train.checkpoint.start import read_start, starting_network
 from darknet_py.train.checkpoint.state import State
 from darknet_py.train.config import TrainConfig
-from darknet_py.train.distributed.ranks import ALONE, Ranks
+from darknet_py.train.distributed.ranks import ALONE, LostContact, Ranks
 from darknet_py.train.loader import IterationBatch, Loader
 from darknet_py.train.passes.fast_paths import (
     PLAIN,
@@ -24,15 +25,15 @@ from darknet_py.train.passes.fast_paths import (
     choose_fast_paths,
     describe_hardware,
 )
-from darknet_py.train.precise_bn import with_precise_statistics
+from darknet_py.train.precise_bn import PreciseStatistics
 from darknet_py.train.rates import learning_rate
-from darknet_py.train.reporting.events import Callback, Evaluation, Iteration
+from darknet_py.train.reporting.events import Callback, Iteration
 from darknet_py.train.reporting.history import History, Pace
 from darknet_py.train.reporting.logs import require_tensorboard
 from darknet_py.train.schedule import Schedule, validation_interval
 from darknet_py.train.step import TrainStep
 from darknet_py.train.tasks import task_for
-from darknet_py.train.writer import NullWriter, RunWriter
+from darknet_py.train.writer import RunWriter, Writer, save_for_dead_leader
 
 _CHART_INTERVAL = 100
 _MOST_SKIPPED = 5  # iterations in a row whose loss is not finite
@@ -54,8 +55,7 @@ class Trainer:
         """Reads and checks everything, so that a doomed run stops before it changes a file."""
         self._config, self._ranks, self._wants_to_stop = config, ranks, callback.wants_to_stop
         # Only the first process reports and writes files.
-        callback, writer = (callback, RunWriter) if ranks.is_leader else (Callback(), NullWriter)
-        self._callback = callback
+        self._callback = callback = callback if ranks.is_leader else Callback()
         if config.tensorboard:
             require_tensorboard()
         self.compute = choose_compute(config.device, config.precision, training=True)
@@ -64,11 +64,15 @@ class Trainer:
         network = starting_network(config.plan, task.batches.dataset, start, callback)
         self._plan, self._net = plan, net = network.plan, network.plan.net
 
-        interval = validation_interval(plan, len(task.batches.dataset), config.validation_epochs)
+        interval = validation_interval(plan, len(task.batches.epoch), config.validation_epochs)
         self._schedule = Schedule(plan, start.seed, interval if config.validate else None)
         self._loader = Loader(task, self._schedule, self.compute, ranks, config.workers)
         self._step = TrainStep(network, self.compute, ranks, start.seed)
-        self._writer = writer(config, plan, start, task, callback)
+        self._statistics = PreciseStatistics(task.batches, plan, self.compute)
+        self._folder = BackupFolder(config.data, plan, config.folder)
+        self._writer = Writer()
+        if ranks.is_leader:
+            self._writer = RunWriter(self._folder, config, plan, start, task, callback)
 
         self.iteration = self._first = net.iterations_done(start.seen)
         self._history, self._pace = History(), Pace()
@@ -90,10 +94,9 @@ class Trainer:
                 self._writer.wait()
             except Exception as error:
                 if self.iteration > self._first and not (self._is_updating or self._skipped):
-                    rescue = partial(self._snapshot, after_error=True)
-                    self._writer.save_after_error(error, self.iteration, rescue)
+                    self._save_after(error)
                 raise
-        path = self._writer.folder.path("final" if is_finished else "last")
+        path = self._folder.path("final" if is_finished else "last")
         return TrainResult(path, is_finished, self._plan, self._ranks.is_leader)
 
     def _loop(self) -> bool:
@@ -105,9 +108,11 @@ class Trainer:
             before, started = self.iteration, time.perf_counter()
             batch, loss, stop = self._compute_gradients()
             if math.isfinite(loss):
+                # A checkpoint that fell on a skipped iteration is still due.
+                last_good = before - self._skipped * self._ranks.size
                 rate = self._update_weights(loss)
                 self._writer.report_iteration(self._describe(batch, loss, rate, started), batch)
-                self._save(*self._writer.folder.due(before, self.iteration))
+                self._save(*self._folder.due(last_good, self.iteration))
             else:
                 self._skip_iteration()
             # Several processes agree on stopping only during a step. A single one can stop at once.
@@ -159,20 +164,25 @@ class Trainer:
             self._require_finite(most_skipped=1)
             self._writer.save(tags, self._snapshot)
 
+    def _save_after(self, error: Exception) -> None:
+        rescue = partial(self._snapshot, after_error=True)
+        self._writer.save_after_error(self.iteration, rescue)
+        if isinstance(error, LostContact) and not self._ranks.is_leader:
+            is_first_step = self.iteration == self._first + self._ranks.size
+            save_for_dead_leader(self._folder, self._plan, self._start, rescue, is_first_step)
+
     def _validate(self) -> None:
         # The same runtime as `detector map` would use, so that the two print the same score.
         precision = "fp32" if self._config.precision == "fp32" else "auto"
         runtime, task, plan = Runtime(self._config.device, precision), self._task, self._plan
         weights = self._weights().result
-        self.compute.release_memory()
-        value, details = task.score(runtime.build(plan, weights), self._ranks)
-        self._history.add_score(self.iteration, value)
-        best, is_best = self._writer.save_if_best(
-            weights, value, lambda path: task.score(runtime.load(plan, path), ALONE)[0]
-        )
-        self.compute.release_memory()
-        self._writer.report_evaluation(
-            Evaluation(self.iteration, task.metric, value, details, task.names, best, is_best)
+        scored = task.score(runtime.build(plan, weights), self._ranks)
+        self._history.add_score(self.iteration, scored.value)
+        self._writer.report_score(
+            self.iteration,
+            weights,
+            scored,
+            lambda path: task.score(runtime.load(plan, path), ALONE),
         )
 
     def _is_validation_due(self) -> bool:
@@ -232,7 +242,7 @@ class Trainer:
         average = self._step.average.applied_to(live)
         # The images or the device may be what has failed, and a rescue must not depend on them.
         if self._net.precise_bn and not after_error:
-            precise = partial(with_precise_statistics, self._task.batches, self._plan, self.compute)
+            precise = self._statistics.applied_to
             live, average = precise(live), average and precise(average)
         result = average if average and self._step.average.is_the_result else live
         self._copied = RunWeights(live, average, result)
@@ -259,7 +269,7 @@ class Trainer:
         return Iteration(
             number=self.iteration,
             total=total,
-            epochs=seen / len(self._task.batches.dataset),
+            epochs=seen / len(self._task.batches.epoch),
             seen=seen,
             loss=loss,
             average_loss=self._history.losses[-1],

@@ -1,7 +1,14 @@
 """Everything that a run writes or reports. Only the first process of a run does either."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    closing,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
@@ -14,50 +21,36 @@ from darknet_py.train.checkpoint.folder import ANCHORS_CFG, BackupFolder
 from darknet_py.train.checkpoint.saver import CheckpointSaver, Snapshot
 from darknet_py.train.checkpoint.start import Start
 from darknet_py.train.config import TrainConfig
-from darknet_py.train.distributed.ranks import LostContact
 from darknet_py.train.loader import IterationBatch
 from darknet_py.train.reporting import chart
 from darknet_py.train.reporting.events import Callback, Evaluation, Iteration
 from darknet_py.train.reporting.history import History
 from darknet_py.train.reporting.logs import CsvLog, TensorBoardLog
 from darknet_py.train.reporting.previews import Previews
-from darknet_py.train.tasks import Task
+from darknet_py.train.tasks import Scored, Task
 from darknet_py.weights.format import Weights
 
 TakeSnapshot = Callable[[], Snapshot]
-ScoreFile = Callable[[Path], float]
+ScoreFile = Callable[[Path], Scored]
 
 
-class NullWriter:
-    """The writer of a process that does not lead. It does nothing, unless the leader dies."""
+class Writer:
+    """What the loop tells the outside. This one, for a process that does not lead, does nothing."""
 
-    def __init__(
-        self, config: TrainConfig, plan: Plan, start: Start, task: Task, callback: Callback
-    ) -> None:
-        self.folder = BackupFolder(config.data, plan, config.folder)
-        self._config, self._plan, self._start = config, plan, start
-        self._task, self._callback = task, callback
-        self._saver = CheckpointSaver(self.folder, plan)
-        self._first = plan.net.iterations_done(start.seen)
-        self._iterations_reported = 0
-
-    @contextmanager
-    def opened(self) -> Iterator[None]:
+    def opened(self) -> AbstractContextManager[None]:
         """The run takes place inside this block, in which the leader holds the folder's lock."""
-        yield
+        return nullcontext()
 
     def report_iteration(self, iteration: Iteration, batch: IterationBatch) -> None:
-        self._iterations_reported += 1
-
-    def report_evaluation(self, evaluation: Evaluation) -> None:
         """Tell the logs and the callback."""
+
+    def report_score(
+        self, iteration: int, weights: Weights, scored: Scored, score: ScoreFile
+    ) -> None:
+        """Save `weights` as `_best` if they are, and then tell the logs and the callback."""
 
     def save(self, tags: Sequence[str | int], snapshot: TakeSnapshot) -> None:
         """Take a snapshot now, and write it under each tag while training goes on."""
-
-    def save_if_best(self, weights: Weights, value: float, score: ScoreFile) -> tuple[float, bool]:
-        """Returns the best score so far, and whether these weights have it."""
-        return value, False
 
     def draw_chart(self, history: History) -> None:
         """Write chart.png while training goes on."""
@@ -65,66 +58,76 @@ class NullWriter:
     def wait(self) -> None:
         """Return once every file is on the disk."""
 
-    def save_after_error(self, error: Exception, iteration: int, snapshot: TakeSnapshot) -> None:
+    def save_after_error(self, iteration: int, snapshot: TakeSnapshot) -> None:
         """Keep the work done since the last checkpoint, if that can still be done."""
-        if isinstance(error, LostContact):
-            # A leader that is still alive holds the lock, and saves for itself.
-            with suppress(DarknetError, RuntimeError), self.folder.locked():
-                if self._iterations_reported == 1:  # the leader may have died before doing this
-                    self._set_aside_other_runs()
-                self._saver.save("last", snapshot())
-
-    def _set_aside_other_runs(self) -> Path | None:
-        weights, state = self._start.weights, self._start.state
-        is_exact = state is not None and state.iteration == self._first
-        return self.folder.set_aside_other_runs(
-            weights.path if weights else None, self._start.seen, is_exact
-        )
 
 
-class RunWriter(NullWriter):
+class RunWriter(Writer):
     """Writes the logs at once, and the checkpoints and the chart in a thread behind the loop."""
+
+    def __init__(
+        self,
+        folder: BackupFolder,
+        config: TrainConfig,
+        plan: Plan,
+        start: Start,
+        task: Task,
+        callback: Callback,
+    ) -> None:
+        self._folder, self._config, self._plan, self._start = folder, config, plan, start
+        self._task, self._callback = task, callback
+        self._saver, self._queue = CheckpointSaver(folder, plan), BackgroundQueue()
+        self._previews = Previews(task) if config.show_images else None
+        self._listeners = [callback]  # the logs join once the folder is claimed
+        self._is_claimed = False
+        self._best: Scored | None = None
+        self._cleanup = ExitStack()
 
     @contextmanager
     def opened(self) -> Iterator[None]:
-        self._callbacks, self._is_claimed = [self._callback], False
-        self._previews = Previews(self._task) if self._config.show_images else None
-        self._best: float | None = None
-        with self.folder.locked(), ExitStack() as self._cleanup:
-            self._queue = self._cleanup.enter_context(closing(BackgroundQueue()))
+        with self._folder.locked(), closing(self._queue), self._cleanup:
             yield
 
     def report_iteration(self, iteration: Iteration, batch: IterationBatch) -> None:
         self._claim_folder()
         if self._previews:
             self._previews.write(iteration.number, batch)
-        for callback in self._callbacks:
-            callback.on_iteration(iteration)
+        for listener in self._listeners:
+            listener.on_iteration(iteration)
         self._queue.raise_any_failure()
 
-    def report_evaluation(self, evaluation: Evaluation) -> None:
-        for callback in self._callbacks:
-            callback.on_evaluation(evaluation)
+    def report_score(
+        self, iteration: int, weights: Weights, scored: Scored, score: ScoreFile
+    ) -> None:
+        self._claim_folder()
+        self.wait()
+        best = self._best or self._score_earlier_best(score) or scored
+        if is_best := scored.merit >= best.merit:
+            best = scored
+            self._callback.on_save(self._folder.path("best"))
+            # Not in the background: a callback that hears of a new best may read the file.
+            self._saver.save_weights("best", weights)
+        self._best, task = best, self._task
+        evaluation = Evaluation(
+            iteration,
+            task.metric,
+            scored.value,
+            scored.details,
+            task.names,
+            best.value,
+            is_best,
+            scored.strict_ap,
+        )
+        for listener in self._listeners:
+            listener.on_evaluation(evaluation)
 
     def save(self, tags: Sequence[str | int], snapshot: TakeSnapshot) -> None:
         self._claim_folder()
         self.wait()  # so that a slow disk holds one snapshot in memory, not many
         taken = snapshot()
         for tag in tags:
-            self._callback.on_save(self.folder.path(tag))
+            self._callback.on_save(self._folder.path(tag))
             self._queue.submit(partial(self._saver.save, tag, taken))
-
-    def save_if_best(self, weights: Weights, value: float, score: ScoreFile) -> tuple[float, bool]:
-        self._claim_folder()
-        self.wait()
-        if self._best is None:
-            self._best = self._score_earlier_best(score)
-        if is_best := value >= self._best:
-            self._best = value
-            self._callback.on_save(self.folder.path("best"))
-            # Not in the background: a callback that hears of a new best may read the file.
-            self._saver.save_weights("best", weights)
-        return self._best, is_best
 
     def draw_chart(self, history: History) -> None:
         if history.losses:
@@ -133,7 +136,7 @@ class RunWriter(NullWriter):
     def wait(self) -> None:
         self._queue.wait()
 
-    def save_after_error(self, error: Exception, iteration: int, snapshot: TakeSnapshot) -> None:
+    def save_after_error(self, iteration: int, snapshot: TakeSnapshot) -> None:
         with suppress(Exception):  # the error that ends the run is the one to show
             self.wait()
         if self._saver.last_saved != iteration:
@@ -141,15 +144,15 @@ class RunWriter(NullWriter):
                 self._claim_folder()
                 self._saver.save("last", snapshot())
                 self._callback.on_note(
-                    f"Saved {self.folder.path('last')}; training resumes from it."
+                    f"Saved {self._folder.path('last')}; training resumes from it."
                 )
 
     def _claim_folder(self) -> None:
         """Make the backup folder this run's. This is done late, as a run may fail at once."""
         if self._is_claimed:
             return
-        folder, note = self.folder, self._callback.on_note
-        if aside := self._set_aside_other_runs():
+        folder, note = self._folder, self._callback.on_note
+        if aside := _set_aside_other_runs(folder, self._plan, self._start):
             note(f"Earlier checkpoints that this run would overwrite are now in {aside}.")
         self._is_claimed = True
         if self._plan is not self._config.plan:
@@ -157,27 +160,42 @@ class RunWriter(NullWriter):
                 file.write(self._plan.text().encode())
             note(f"Use {folder.beside(ANCHORS_CFG)} with these weights.")
         # The logs come first, so that they are complete even if the user's callback raises.
-        self._callbacks.insert(
-            0, CsvLog(folder.beside("_log.csv"), self._first, bool(self._plan.heads))
-        )
+        done = self._plan.net.iterations_done(self._start.seen)
+        self._listeners.insert(0, CsvLog(folder.beside("_log.csv"), done, bool(self._plan.heads)))
         if self._config.tensorboard:
-            log = TensorBoardLog(folder.beside("_tensorboard"), self._first)
-            self._callbacks.insert(0, self._cleanup.enter_context(closing(log)))
+            log = TensorBoardLog(folder.beside("_tensorboard"), done)
+            self._listeners.insert(0, self._cleanup.enter_context(closing(log)))
 
-    def _score_earlier_best(self, score: ScoreFile) -> float:
+    def _score_earlier_best(self, score: ScoreFile) -> Scored | None:
         """Darknet forgets the best score on resuming, and overwrites _best with worse weights."""
-        path = self.folder.path("best")
+        path = self._folder.path("best")
         if not path.exists():
-            return 0
+            return None
         try:
             best = score(path)
         except DarknetError as error:
             aside = path.replace(path.with_suffix(".unreadable"))
             warn(f"{error.cause}; it is now called {aside.name}", error.where)
-            return 0
-        self._callback.on_note(f"{path} scores {best:.2%}; no worse one replaces it.")
+            return None
+        self._callback.on_note(f"{path} scores {best.merit:.2%}; no worse one replaces it.")
         return best
 
     def _draw(self, history: History) -> None:
         folder = self._config.folder or Path()
         self._callback.on_chart(chart.save_chart(self._plan, history, self._task.metric, folder))
+
+
+def save_for_dead_leader(
+    folder: BackupFolder, plan: Plan, start: Start, snapshot: TakeSnapshot, is_first_step: bool
+) -> None:
+    """Write `_last` from another process. A leader that is alive holds the lock, and does it."""
+    with suppress(DarknetError, RuntimeError), folder.locked():
+        if is_first_step:  # the leader may have died before it had claimed the folder
+            _set_aside_other_runs(folder, plan, start)
+        CheckpointSaver(folder, plan).save("last", snapshot())
+
+
+def _set_aside_other_runs(folder: BackupFolder, plan: Plan, start: Start) -> Path | None:
+    weights, state = start.weights, start.state
+    is_exact = state is not None and state.iteration == plan.net.iterations_done(start.seen)
+    return folder.set_aside_other_runs(weights.path if weights else None, start.seen, is_exact)

@@ -11,15 +11,17 @@ from darknet_py.cfg.class_count import class_keys
 from darknet_py.cfg.plan import load_plan
 from darknet_py.data.loading.batches import Request
 from darknet_py.nn.device.compute import Compute
+from darknet_py.train import tasks
 from darknet_py.train.checkpoint.start import read_start, starting_network
 from darknet_py.train.config import build_config
-from darknet_py.train.precise_bn import with_precise_statistics
+from darknet_py.train.precise_bn import PreciseStatistics
 from darknet_py.train.reporting import chart
 from darknet_py.train.reporting.events import Callback
 from darknet_py.train.reporting.history import History
+from darknet_py.train.step import TrainStep
 from darknet_py.train.tasks import task_for
-from darknet_py.weights.format import read_weights
-from tests.support import DEVICES
+from darknet_py.weights.format import read_seen, read_weights
+from tests.support import DEVICES, edit
 from tests.train.steps import CFG
 
 TRAIN = "detector train net.data net.cfg"
@@ -46,7 +48,7 @@ def test_precise_statistics_are_those_of_the_images_and_frozen_layers_keep_their
     batches = task_for(build_config("net.data", plan), 0, Callback().progress).batches
     before = read_weights("start.weights", plan)
     before.layers[0]["variance"][:] = 1
-    after = with_precise_statistics(batches, plan, Compute(torch.device(device)), before)
+    after = PreciseStatistics(batches, plan, Compute(torch.device(device))).applied_to(before)
 
     network = Network(plan).eval()
     network.load_weights(before)
@@ -79,3 +81,37 @@ def test_the_charts_axis_fits_the_loss_unless_the_cfg_sets_one_that_shows_it(key
     history.losses.extend([300] * 5 + [0.5] * 95)
     figure = chart._figure(load_plan(CFG, keys), history, "mAP")
     assert figure.axes[0].get_ylim() == (0, top)
+
+
+@pytest.mark.parametrize(("best_by", "iteration"), [("map", 5), ("strict", 10)])
+def test_best_goes_by_the_cfgs_rule_also_after_a_resume(
+    darknet, project, monkeypatch, best_by, iteration
+):
+    # At iterations 5, 10 and 12. A resume scores 10 and 12 again, and in between the old `_best`.
+    pairs = [(0.9, 0.4), (0.8, 0.6), (0.85, 0.5)]
+    pairs += [pairs[1], pairs[iteration // 5 - 1], pairs[2]]
+    maps, stricts = map(iter, zip(*pairs, strict=True))
+    score = tasks.DetectionTask.score
+    monkeypatch.setattr(tasks, "strict_ap", lambda *_: next(stricts))
+    monkeypatch.setattr(
+        tasks.DetectionTask, "score", lambda *x: score(*x)._replace(value=next(maps))
+    )
+    flags = f"-map -set net.checkpoint_interval=5 -set net.best_by={best_by}"
+    for start in ("start.weights", "backup/net_last.weights"):
+        darknet(f"{TRAIN} {start} {flags}")
+        assert read_seen(Path("backup/net_best.weights")) == 4 * iteration
+    assert next(maps, None) is None
+
+
+def test_a_checkpoint_that_falls_on_a_skipped_iteration_is_written_by_the_next(
+    darknet, project, monkeypatch
+):
+    gradients = TrainStep.compute_gradients
+
+    def failing(self, iteration, batch):
+        return gradients(self, iteration, batch) * (np.nan if iteration == 10 else 1)
+
+    monkeypatch.setattr(TrainStep, "compute_gradients", failing)
+    edit("net.data", "backup=", "saveweights=10\nbackup=")
+    darknet(f"{TRAIN} start.weights")
+    assert [read_seen(Path(f"backup/net_{tag}.weights")) for tag in (11, "last")] == [44, 44]

@@ -36,8 +36,9 @@ class Evaluation(NamedTuple):
     value: float
     details: Score | Accuracy
     names: list[str]
-    best: float
+    best: float  # the `value` of the weights that are now `_best`
     is_best: bool
+    strict_ap: float | None = None  # from IoU 0.5 to 0.95, if the cfg chooses `_best` by that
 
 
 class Callback:

@@ -22,6 +22,8 @@ def iteration_figures(iteration: Iteration, best: float | None = None) -> str:
 
 def evaluation_line(evaluation: Evaluation) -> str:
     line = f"Iteration {evaluation.iteration}: {evaluation.metric} {evaluation.value:.2%}"
+    if evaluation.strict_ap is not None:
+        line += f", mAP@0.5:0.95 {evaluation.strict_ap:.2%}"
     if isinstance(score := evaluation.details, Score):
         line += f", precision {score.precision:.2f}, recall {score.recall:.2f}"
     return f"{line} (best so far)" if evaluation.is_best else line
