@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.media.clips import make_clip, moving
 from tests.support import BACKEND_NAMES, linux_only, run_python
 
 STATE = """
@@ -21,7 +22,7 @@ print(dict(state() ^ before))
 """
 
 FORK = """
-import os, signal, sys, threading
+import gc, os, signal, sys, threading
 import numpy as np
 import torch
 from darknet_py import Detector
@@ -40,13 +41,19 @@ def keep_detecting():
 done = threading.Event()
 busy = threading.Thread(target=keep_detecting)
 busy.start()
-for _ in range(3):
+frames = detector.stream("clip.mp4")
+next(frames)
+for drops_them in (False, True, False):
     if (child := os.fork()) == 0:
         signal.alarm(20)  # ends a child that hangs
         found = [detector("image.png"), *detector(["image.png"] * count), unused("image.png")]
-        os._exit(0 if all(np.allclose(x.xyxy, expected, atol=0.01) for x in found) else 1)
+        if drops_them:
+            del detector, unused, frames
+            gc.collect()
+        sys.exit(0 if all(np.allclose(x.xyxy, expected, atol=0.01) for x in found) else 1)
     print(os.waitpid(child, 0)[1], end=" ")
 done.set()
+frames.close()
 busy.join()
 print(torch.get_num_threads())
 """
@@ -59,5 +66,6 @@ def test_the_environment_and_the_random_generators_are_unchanged(project, backen
 
 @linux_only
 @pytest.mark.parametrize("backend", BACKEND_NAMES)
-def test_a_forked_child_can_use_its_parents_detector(project, backend):
+def test_a_forked_child_can_use_its_parents_detector_and_exit(project, backend):
+    make_clip("clip.mp4", moving(60), codec="h264")
     assert run_python("-c", FORK, backend).out == "0 0 0 2\n"

@@ -1,10 +1,15 @@
-"""Keeps engines working after a fork. A child would wait for ever on a lock that was held."""
+"""Keeps engines working after a fork, in which a child gets locks but none of the threads."""
 
+import ctypes
 import os
 import threading
 from functools import cache
+from typing import TypeVar
 from weakref import WeakSet
 
+Native = TypeVar("Native")
+
+_THREAD_OWNERS: WeakSet[object] = WeakSet()
 _LOCKS: WeakSet[threading.Lock] = WeakSet()
 _REGISTRY_LOCK = threading.Lock()
 _held: list[threading.Lock] = []
@@ -31,6 +36,12 @@ def fork_safe_lock() -> threading.Lock:
     return lock
 
 
+def never_freed_after_fork(owner: Native) -> Native:
+    """Marks a runtime's object whose destructor waits for its threads, which a child lacks."""
+    _THREAD_OWNERS.add(owner)
+    return owner
+
+
 def _acquire_all() -> None:
     _REGISTRY_LOCK.acquire()
     for lock in list(_LOCKS):
@@ -44,7 +55,14 @@ def _release_all() -> None:
     _REGISTRY_LOCK.release()
 
 
+def _start_child() -> None:
+    for owner in _THREAD_OWNERS:
+        # Python drops every ordinary reference as it exits, so this one belongs to nobody.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
+    _release_all()
+
+
 if hasattr(os, "register_at_fork"):  # Windows does not fork
     os.register_at_fork(
-        before=_acquire_all, after_in_parent=_release_all, after_in_child=_release_all
+        before=_acquire_all, after_in_parent=_release_all, after_in_child=_start_child
     )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from darknet_py.errors import warn
 from darknet_py.infer.backends.backend import Backend, EngineOptions
-from darknet_py.infer.backends.locks import in_forked_child
+from darknet_py.infer.backends.locks import in_forked_child, never_freed_after_fork
 from darknet_py.infer.backends.telemetry import import_openvino
 from darknet_py.system.cores import usable_cores
 
@@ -79,7 +79,7 @@ def openvino_session(
 
 @cache
 def _core() -> Any:
-    return import_openvino().Core()
+    return never_freed_after_fork(import_openvino().Core())
 
 
 BACKEND = Backend("openvino", devices=("cpu",), precisions=("fp32", "bf16", "int8"), build=build)

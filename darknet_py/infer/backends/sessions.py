@@ -6,7 +6,7 @@ from typing import Protocol
 
 from darknet_py.boxes.geometry import Floats
 from darknet_py.infer.backends.engine import Session
-from darknet_py.infer.backends.locks import fork_safe_lock, in_forked_child
+from darknet_py.infer.backends.locks import fork_safe_lock, in_forked_child, never_freed_after_fork
 from darknet_py.system.cores import usable_cores
 from darknet_py.system.threads import in_worker, raise_if_cancelled
 
@@ -49,7 +49,8 @@ class SharedSession:
             with self._lock:
                 if for_workers not in self._sessions:
                     streams = parallel_streams() if for_workers else 1
-                    self._sessions[for_workers] = self._new_session(self._model(), streams=streams)
+                    session = self._new_session(self._model(), streams=streams)
+                    self._sessions[for_workers] = never_freed_after_fork(session)
         return self._sessions[for_workers]
 
     def __call__(self, inputs: Floats) -> list[Floats]:
