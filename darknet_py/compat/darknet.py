@@ -15,7 +15,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from darknet_py.boxes.geometry import Floats
+from darknet_py.boxes.geometry import Floats, to_corners
 from darknet_py.boxes.hierarchy import labelled_rows
 from darknet_py.boxes.nms import suppress, survivors
 from darknet_py.boxes.scored import ScoredBoxes
@@ -34,11 +34,12 @@ __all__ = [
     "BOX", "DETECTION", "DETNUMPAIR", "IMAGE", "METADATA", "POINTER", "bbox2points", "c_char_p",
     "c_float", "c_int", "class_colors", "copy_image_from_bytes", "decode_detection",
     "detect_image", "do_nms_obj", "do_nms_sort", "draw_boxes", "free_batch_detections",
-    "free_detections", "free_image", "free_network_ptr", "get_network_boxes", "letterbox_image",
-    "load_image", "load_meta", "load_net", "load_net_custom", "load_network", "make_image",
-    "network_height", "network_predict", "network_predict_batch", "network_width", "pointer",
-    "predict", "predict_image", "predict_image_letterbox", "print_detections", "remove_negatives",
-    "remove_negatives_faster", "rgbgr_image", "set_gpu",
+    "free_detections", "free_image", "free_network_ptr", "free_ptrs", "get_network_boxes",
+    "init_cpu", "letterbox_image", "load_image", "load_meta", "load_net", "load_net_custom",
+    "load_network", "make_image", "make_network_boxes", "network_height", "network_predict",
+    "network_predict_batch", "network_width", "non_max_suppression_fast", "pointer", "predict",
+    "predict_image", "predict_image_letterbox", "print_detections", "remove_negatives",
+    "remove_negatives_faster", "reset_rnn", "rgbgr_image", "set_gpu",
 ]  # fmt: skip
 
 AnyPath = str | bytes | os.PathLike[str]
@@ -128,6 +129,10 @@ def set_gpu(index: int) -> None:
     _runtime = Runtime("cpu") if index < 0 else Runtime.preferring_gpu(index)
 
 
+def init_cpu() -> None:
+    """The original looks for AVX here. Our runtimes do that themselves."""
+
+
 def load_net(cfg: AnyPath, weights: AnyPath, clear: int = 0) -> _Network:
     return _Network(DarknetModel(os.fsdecode(cfg), os.fsdecode(weights), _runtime))
 
@@ -202,6 +207,25 @@ def network_predict(net: _Network, data: Any) -> _Prediction:
 predict = network_predict
 
 
+def reset_rnn(net: _Network) -> None:
+    """Make a recurrent network forget the frames so far."""
+    net.model.forget_frames()
+
+
+def make_network_boxes(net: _Network, thresh: float = 0, pnum: Any = None) -> "Array[DETECTION]":
+    """As many blank detections as `get_network_boxes` would give."""
+    rows = net.latest.outputs[0] if net.latest else np.zeros((0, OBJECTNESS + 1), np.float32)
+    count, classes = np.count_nonzero(rows[:, OBJECTNESS] > thresh), net.model.plan.classes
+    _store(pnum, int(count))
+    blank = ScoredBoxes(np.zeros((count, 4), np.float32), np.zeros((count, classes), np.float32))
+    return structures.detections_of(blank, np.zeros(count, np.float32))
+
+
+def _store(pnum: Any, count: int) -> None:
+    if pnum is not None:
+        cast(pointer(pnum) if isinstance(pnum, c_int) else pnum, POINTER(c_int))[0] = count
+
+
 def get_network_boxes(
     net: _Network,
     w: int,
@@ -217,9 +241,7 @@ def get_network_boxes(
         raise DarknetError("call predict_image before get_network_boxes")
     candidates = net.candidates(net.latest.outputs[0], (w, h), thresh, hier, map, relative, letter)
     detections = structures.detections_of(*candidates)
-    if pnum is not None:
-        count = pointer(pnum) if isinstance(pnum, c_int) else pnum
-        cast(count, POINTER(c_int))[0] = len(detections)
+    _store(pnum, len(detections))
     return detections
 
 
@@ -262,22 +284,45 @@ def do_nms_obj(dets: Any, num: int, classes: int, thresh: float) -> None:
 
 def detect_image(
     network: _Network,
-    class_names: Sequence[str],
+    class_names: Sequence[str] | METADATA,
     image: IMAGE,
     thresh: float = 0.5,
     hier_thresh: float = 0.5,
     nms: float = 0.45,
 ) -> list[Found]:
+    """With `load_meta`'s result it is the form from before 2020: bytes, fractions, best first."""
+    is_old_form = isinstance(class_names, METADATA)
+    names: Any = class_names
+    names = names.names[: names.classes] if is_old_form else names
     [rows] = predict_image(network, image).outputs
     found, _ = network.candidates(rows, (image.w, image.h), thresh, hier_thresh)
     # The original uses plain NMS whatever the cfg says.
     boxes, scores = suppress(found, nms) if nms else found
     named = [
-        (class_names[class_id], float(scores[row, class_id]), tuple(boxes[row].tolist()))
-        for row, class_id in np.argwhere(scores[:, : len(class_names)]).tolist()
+        (names[class_id], float(scores[row, class_id]), tuple(boxes[row].tolist()))
+        for row, class_id in np.argwhere(scores[:, : len(names)]).tolist()
     ]
+    if is_old_form:
+        return sorted(named, key=lambda found: -found[1])
     # It sorts the percentages as text, so "100.0" comes before "25.1".
     return sorted(decode_detection(named), key=lambda found: found[1])
+
+
+def non_max_suppression_fast(detections: Sequence[Any], overlap_thresh: float) -> list[Any]:
+    """Drops each box of which a kept one covers over `overlap_thresh`. A box ends each detection.
+
+    As in the original, classes and scores play no part: the box that reaches lowest wins.
+    """
+    corners = to_corners(np.array([found[-1] for found in detections], float).reshape(-1, 4))
+    starts, ends = corners[:, :2], corners[:, 2:] + 1  # it counts the pixels of both edges
+    areas = (ends - starts).prod(axis=1)
+    kept, is_free = [], np.ones(len(corners), bool)
+    for row in np.argsort(ends[:, 1], kind="stable")[::-1].tolist():
+        if is_free[row]:
+            kept.append(detections[row])
+            shared = np.minimum(ends, ends[row]) - np.maximum(starts, starts[row])
+            is_free &= shared.clip(0).prod(axis=1) / areas <= overlap_thresh
+    return kept
 
 
 def remove_negatives(detections: Any, class_names: Sequence[str], num: int) -> list[Found]:
@@ -334,7 +379,8 @@ def _leave_to_python(*_: Any) -> None:
     """Memory is freed when its last reference goes."""
 
 
-free_image = free_detections = free_batch_detections = free_network_ptr = _leave_to_python
+free_image = free_detections = free_batch_detections = _leave_to_python
+free_network_ptr = free_ptrs = _leave_to_python
 
 
 def _resized(planes: Floats, size: Size, letter_box: bool) -> Floats:

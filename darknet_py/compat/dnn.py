@@ -7,7 +7,7 @@ from typing import Any
 
 import cv2
 
-from darknet_py.compat.opencv.indices import Indices
+from darknet_py.compat.opencv.column import Column
 from darknet_py.compat.opencv.models import ClassificationModel, DetectionModel, Model
 from darknet_py.compat.opencv.net import Net
 from darknet_py.compat.opencv.reading import readNet, readNetFromDarknet
@@ -29,4 +29,4 @@ def __getattr__(name: str) -> Any:
 def NMSBoxes(*arguments: Any, **named: Any) -> Any:
     """OpenCV's own, with indices that can also be read as `i[0]`."""
     kept = cv2.dnn.NMSBoxes(*arguments, **named)
-    return Indices.of(kept) if len(kept) else kept
+    return Column.of(kept) if len(kept) else kept

@@ -59,6 +59,10 @@ class DarknetModel:
         outputs = engine(inputs)
         return Run(inputs, engine.state_before if isinstance(engine, VideoEngine) else {}, outputs)
 
+    def forget_frames(self) -> None:
+        if isinstance(engine := self._engines.get(self.runtime), VideoEngine):
+            engine.forget_frames()
+
     def layer_output(self, index: int, run: Run) -> Floats:
         """Any layer's output in an earlier run.
 

@@ -26,6 +26,9 @@ class VideoEngine(Engine):
         self._shape = inputs.shape
         return outputs
 
+    def forget_frames(self) -> None:
+        self._state = {}
+
 
 def for_video(engine: Engine) -> Engine:
     """An engine for the frames of one new video: the same one, unless the network has state."""

@@ -54,3 +54,26 @@ def test_the_low_level_calls_and_the_batch_agree_with_detect_image(loaded):
 def test_bytes_of_another_size_are_an_error_not_a_crash(loaded):
     with pytest.raises(DarknetError, match="3 bytes do not fit"):
         darknet.copy_image_from_bytes(loaded[3], b"abc")
+
+
+def test_load_metas_result_gives_the_older_form(loaded):
+    network, names, _, image = loaded
+    old = darknet.detect_image(network, darknet.load_meta(b"net.data"), image, 0.25)
+    new = darknet.decode_detection((name.decode(), score, box) for name, score, box in old)
+    assert sorted(new) == sorted(darknet.detect_image(network, names, image, 0.25))
+    assert old[0][1] == max(score for _, score, _ in old) <= 1
+
+
+def test_the_rarer_functions(loaded):
+    network, _, _, image = loaded
+    darknet.init_cpu()
+    darknet.predict_image(network, image)
+    count = c_int()
+    blank = darknet.make_network_boxes(network, 0.25, count)
+    found = darknet.get_network_boxes(network, 96, 64, 0.25, 0.5, None, 0, None)
+    assert len(blank) == count.value == len(found) > 0 == blank[0].prob[0]
+    darknet.free_ptrs(blank, count)
+
+    large, inside, apart = [("a", "9", x) for x in ((50, 50, 40, 40), (50, 50, 9, 9), (9, 9, 9, 9))]
+    assert darknet.non_max_suppression_fast([inside, apart, large], 0.5) == [large, apart]
+    assert darknet.non_max_suppression_fast([], 0.5) == []

@@ -47,3 +47,16 @@ def test_indices_read_as_before_and_after_opencv_4_5_4(project):
     assert [names[i[0] - 1] for i in ids] == [names[i - 1] for i in ids] == ["yolo_14", "yolo_20"]
     kept = dnn.NMSBoxes([[0, 0, 9, 9], [0, 0, 9, 8]], [0.5, 0.9], 0.1, 0.4)
     assert [i[0] for i in kept] == list(kept.flatten()) == [1]
+    assert [kept[k][0] for k in range(len(kept))] == kept[:, 0].tolist() == [1]
+
+
+def test_classes_and_scores_read_as_before_and_after_opencv_4_5_4(project):
+    model = dnn.DetectionModel("start.weights", "net.cfg")
+    model.setInputParams(scale=1 / 255)
+    classes, scores, _ = model.detect(cv2.imread("image.png"), 0.25, 0.45)
+    for column in (classes, scores):
+        plain = np.asarray(column)
+        assert [x[0] for x in column] == [x.item() for x in column] == list(column) == list(plain)
+        assert (str(column), str(column[0])) == (str(plain), str(plain[0]))
+        assert type(column.max()) is type(plain.max())
+        assert np.array(list(column)).shape == plain.shape

@@ -105,3 +105,13 @@ def test_the_stand_ins_follow_the_calls_on_one_network(crnn):
     assert scores == pytest.approx(np.sort(recording["decoded"][:, 1]), abs=1e-4)
     inner = recorded.sample(net.forward("crnn_3"), 3, 256)
     assert inner == pytest.approx(recording["samples"][3], abs=1e-3)
+
+
+def test_reset_rnn_forgets_the_frames(crnn):
+    stand_in.set_gpu(-1)
+    network = stand_in.load_net(b"crnn.cfg", b"recorded.weights")
+    frame = crnn[3][0].ctypes.data_as(POINTER(c_float))
+    first, second = (stand_in.network_predict(network, frame).outputs for _ in range(2))
+    stand_in.reset_rnn(network)
+    assert np.array_equal(stand_in.network_predict(network, frame).outputs, first)
+    assert not np.array_equal(first, second)

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from darknet_py.cfg.layers.heads import FIRST_CLASS
+from darknet_py.compat.opencv.column import Column
 from darknet_py.compat.opencv.net import Net
 from darknet_py.compat.opencv.reading import are_darknet_files, readNet
 from darknet_py.errors import DarknetError
@@ -152,4 +153,4 @@ class DetectionModel(Model):
             kept = np.array(survivors)
         if not len(kept):
             return (), (), ()
-        return classes[kept].astype(np.int32), scores[kept], boxes[kept]
+        return Column.of(classes[kept]), Column.of(scores[kept], np.float32), boxes[kept]

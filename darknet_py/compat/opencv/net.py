@@ -15,7 +15,7 @@ from darknet_py.boxes.nms import survivors
 from darknet_py.cfg import layers
 from darknet_py.cfg.layers.heads import FIRST_CLASS, OBJECTNESS
 from darknet_py.compat.model import DarknetModel, Run
-from darknet_py.compat.opencv.indices import Indices
+from darknet_py.compat.opencv.column import Column
 from darknet_py.compat.opencv.layers import BlobShape, OpenCvLayer, opencv_layers
 from darknet_py.errors import DarknetError, excerpt, suggestion
 from darknet_py.infer.runtime import Runtime
@@ -100,11 +100,11 @@ class Net:
 
         sized = self._layers_for(*arguments, **named)
         inputs, outputs = (arrays(*x.inputs) for x in sized), (arrays(x.output) for x in sized)
-        return Indices.of(range(len(sized))), tuple(inputs), tuple(outputs)
+        return Column.of(range(len(sized))), tuple(inputs), tuple(outputs)
 
     def getUnconnectedOutLayers(self) -> NDArray[np.int32]:
         heads = [number for number, layer in enumerate(self._layers) if layer.type == "Region"]
-        return Indices.of(heads or [len(self._layers) - 1])
+        return Column.of(heads or [len(self._layers) - 1])
 
     def getUnconnectedOutLayersNames(self) -> tuple[str, ...]:
         return tuple(self.getLayer(number).name for number in self.getUnconnectedOutLayers())
