@@ -169,3 +169,25 @@ def test_a_pause_is_not_called_damage(name):
     make_clip(name, moving(40), times=times, codec="h264")
     with pytest.warns(DarknetWarning, match="gap of 2.00 s: either the recording paused"):
         assert [frame.start for frame in read_frames(name)] == pytest.approx(times)
+
+
+@pytest.mark.parametrize(
+    ("codec", "options", "lost"),
+    [
+        ("h264", {"g": "250", "bf": "0"}, slice(20, 25)),
+        ("h264", {"g": "250", "profile": "baseline"}, slice(20, 21)),
+        ("h264", {}, slice(10, 20)),
+        ("h264", {}, slice(1, 3)),
+        ("hevc", {"x265-params": "log-level=none"}, slice(10, 20)),
+    ],
+)
+def test_frames_do_not_go_from_a_raw_stream_without_a_word(codec, options, lost):
+    path = make_clip(f"a.{codec}", moving(60), codec=codec, **options)
+    whole, starts = path.read_bytes(), [start for start, _ in packet_places(path)]
+    path.write_bytes(2 * whole)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert len(read_frames(path)) == 120
+    path.write_bytes(whole[: starts[lost.start]] + whole[starts[lost.stop] :])
+    with pytest.warns(DarknetWarning, match="damaged"):
+        assert len(read_frames(path)) < 60

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
+from darknet_py.media.video.h264 import FrameGaps
+
 if TYPE_CHECKING:
     from av import Packet, VideoFrame
     from av.container import InputContainer
@@ -29,6 +31,7 @@ class DamageCounter:
         self.has_lost_packets = False  # the container is damaged, and not only pictures in it
         self._packets = self._blemished_frames = 0
         self._video_start, self._video_end, self._end = math.inf, -math.inf, 0.0  # seconds
+        self._gaps, self._is_interlaced = FrameGaps(), False
         self._next_byte: int | None = None
         self._last_start, self._frames_on_time, self._frames_in_holes = 0.0, 0, 0
 
@@ -43,6 +46,8 @@ class DamageCounter:
             self.has_lost_packets |= skipped > _MATROSKA_HEADER_BYTES
             # Packets of sound may share one block, and so one position.
             self._next_byte = max(packet.pos, self._next_byte or 0) + packet.size
+        if self._format == "h264":
+            self._gaps.add(bytes(packet))
         # A file that was trimmed without encoding it again starts with packets that are not shown.
         if is_video and not packet.is_discard:
             self._packets += 1
@@ -64,6 +69,7 @@ class DamageCounter:
         self._last_start = start
         self.frames += 1
         self._blemished_frames += frame.is_corrupt
+        self._is_interlaced |= frame.interlaced_frame
 
     def summary(self, is_at_end: bool) -> str | None:
         """A sentence for the user, or None if nothing was wrong."""
@@ -79,6 +85,9 @@ class DamageCounter:
         if lost:
             about = "" if is_exact else "about "
             problems.append(f"{about}{lost} of {self.frames + lost} frames could not be read")
+        if self._gaps.count:
+            places = "1 place" if self._gaps.count == 1 else f"{self._gaps.count} places"
+            problems.append(f"frames are missing in {places}")
         if self._blemished_frames:
             problems.append(f"{self._blemished_frames} of the frames read show errors")
         if problems:
@@ -90,6 +99,8 @@ class DamageCounter:
         """Their number, and whether it is a count rather than an estimate from the time covered."""
         # Not every packet is a frame: some are half of an interlaced one, or a hidden reference.
         room = round(max(0, self._video_end - self._video_start) * self._rate)
+        if self._video_end < self._video_start:  # a raw stream has no times
+            room = self._packets // (2 if self._is_interlaced else 1)
         undecoded = max(min(self._packets, room) - self.frames, self.failed_packets)
         # Holes in the time stamps are losses only if they cannot be a variable rate.
         holes = 0
