@@ -74,3 +74,14 @@ def test_merging_keeps_a_shared_frame_and_makes_columns_of_different_ones():
 def test_mistakes_are_explained(mistake, message):
     with pytest.raises(DarknetError, match=message):
         mistake(made([0.9, 0.2]))
+
+
+def test_it_prints_as_a_short_table():
+    assert repr(made([0.9, 0.2], track_id=np.array([7, 2]), frame_number=3)).splitlines() == [
+        "Detections in frame 3: dog 1, cat 1",
+        "  dog  0.90  xyxy=(1, 1, 18, 18)  track_id=7",
+        "  cat  0.20  xyxy=(0, 0, 4, 4)  track_id=2",
+        "  data: percent",
+    ]
+    assert repr(made([])).startswith("Detections: none")
+    assert "\n  and 990 more" in repr(made([0.9] * 1000))

@@ -11,6 +11,7 @@ from darknet_py.cfg.plan import load_plan
 from darknet_py.infer.backends.engine import Engine
 from darknet_py.infer.predictor import Predictor
 from darknet_py.infer.stream import FrameDetector, stream_detections
+from darknet_py.media.images import load_image
 from darknet_py.media.video.frames import Frame, VideoSource
 from tests.media.clips import make_clip
 from tests.support import ROOT
@@ -78,6 +79,43 @@ def test_images_are_tracked_in_the_order_of_their_numbers(predictor):
         results = list(stream_detections(predictor, ".", NAMES, 0.5, track=True))
     assert [(x.frame_number, x.time) for x in results] == [(1, 0), (3, 0.08), (4, 0.12)]
     assert results[-1].counts.objects == {"red": 1, "green": 1}
+
+
+@pytest.mark.parametrize("form", [list, iter, np.stack, "refilled", "files"])
+def test_the_callers_own_frames_are_tracked(predictor, form):
+    frames = [scene(step) for step in range(45)]
+    if form == "refilled":
+        buffer = scene(0)
+        given = (np.copyto(buffer, frame) or buffer for frame in frames)
+    elif form == "files":
+        given = (cv2.imencode(".png", frame)[1].tobytes() for frame in frames)
+    else:
+        given = form(frames)
+    results = stream_detections(predictor, given, NAMES, 0.5, lines=[(80, 0, 80, 96)], fps=10)
+    for number, found in enumerate(results):
+        assert (found.frame_number, found.time) == (number + 1, number / 10)
+        assert np.array_equal(load_image(found.source), load_image(frames[number]))
+    assert found.counts.objects == {"red": 1, "green": 1}
+    assert found.counts.crossings == [{"left": {}, "right": {"red": 1}}]
+
+
+@pytest.mark.parametrize(
+    ("source", "fps", "message"),
+    [
+        (scene(0), None, "not one ndarray"),
+        (scene(0)[..., 0], None, "not one ndarray"),
+        (b"\xff\xd8", None, "not one bytes"),
+        (None, None, "not one NoneType"),
+        ([scene(0), None], None, "frame 2: an image is"),
+        (["a.jpg", "b.jpg"], None, "none of the 2 images"),
+        ([scene(0)], 0, "fps is a number"),
+        ("clip.mp4", 10, "their own times"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_is_no_series_of_frames_is_refused(predictor, source, fps, message):
+    with pytest.raises(DarknetError, match=message):
+        list(stream_detections(predictor, source, NAMES, 0.5, fps=fps))
 
 
 class Camera(VideoSource):

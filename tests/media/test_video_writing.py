@@ -111,3 +111,12 @@ def test_the_mode_of_a_replaced_video_stays():
     Path("out.mp4").touch(0o600)
     write_pictures("out.mp4", moving(2))
     assert stat.S_IMODE(Path("out.mp4").stat().st_mode) == 0o600
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_pixels_that_are_not_square_keep_their_shape(suffix):
+    make_clip("in.mp4", moving(3), codec="h264", **{"x264-params": "sar=40/33"})
+    copy_video("in.mp4", f"out{suffix}")
+    written = open_video(f"out{suffix}")
+    height, width = next(written.frames(threading.Event())).pixels.shape[:2]
+    assert width * written.pixel_aspect / height == pytest.approx(64 / 48 * 40 / 33, abs=0.02)

@@ -1,4 +1,5 @@
 import threading
+from concurrent.futures import Future
 
 import pytest
 
@@ -29,3 +30,26 @@ def test_a_live_source_drops_what_nobody_took():
 def test_an_error_reaches_the_reader():
     with pytest.raises(ZeroDivisionError):
         list(in_background((1 / n for n in (1, 0)), threading.Event()))
+
+
+@pytest.mark.parametrize("in_pool", [True, False])
+def test_a_generator_may_be_closed_in_its_own_thread(in_pool):
+    """The garbage collector does so to one that was abandoned in a cycle."""
+    abandoned, closed = threading.Event(), Future()
+
+    def work(number):
+        if number == 1:
+            abandoned.wait()
+            try:
+                closed.set_result(results.close())
+            except RuntimeError as error:
+                closed.set_exception(error)
+
+    numbers = range(2)
+    if in_pool:
+        results = prefetched_map(work, numbers, 2)
+    else:
+        results = in_background(map(work, numbers), threading.Event())
+    next(results)
+    abandoned.set()
+    assert closed.result(20) is None

@@ -125,11 +125,12 @@ class VideoWriter:
         stream = container.add_stream(self._encoder.name, self._rate, dict(self._encoder.options))
         assert isinstance(stream, VideoStream)
         self._size, self._stream = size, stream
-        # Colour is stored for blocks of 2x2 pixels, so an odd side gets one more.
-        stream.width, stream.height = (side + side % 2 for side in size)
+        # VP9 cannot state a pixel's shape, so its pictures are stretched to square pixels.
+        stretch = self._pixel_aspect if self._encoder is _VP9 else 1
+        stream.width, stream.height = _even((round(size[0] * stretch), size[1]))
         stream.pix_fmt = "yuv420p"
         stream.time_base = stream.codec_context.time_base = self._tick
-        stream.codec_context.sample_aspect_ratio = self._pixel_aspect
+        stream.codec_context.sample_aspect_ratio = self._pixel_aspect / stretch
         stream.codec_context.colorspace = _BT601
         return container
 
@@ -140,9 +141,8 @@ class VideoWriter:
     def _encode(self, picture: Pixels, start: float, duration: float) -> None:
         with self._write_errors():
             self._container = self._container or self._open(image_size(picture))
-            fitted = _fitted(picture, self._size, (self._stream.width, self._stream.height))
-            rgb = av.VideoFrame.from_ndarray(fitted, "rgb24")
-            frame = self._converter.reformat(rgb, format="yuv420p")
+            rgb = av.VideoFrame.from_ndarray(_fitted(picture, self._size), "rgb24")
+            frame = self._converter.reformat(rgb, width=self._stream.width, format="yuv420p")
             frame.pts = self._last_tick = max(self._last_tick + 1, round(start / self._tick))
             frame.time_base = self._tick
             self._durations[frame.pts] = max(1, round(duration / self._tick))
@@ -192,15 +192,22 @@ def _tick(container: str, source: VideoSource) -> Fraction:
     return (1 / rate).limit_denominator(_TICK.denominator)
 
 
-def _fitted(picture: Pixels, size: Size, padded_size: Size) -> Pixels:
-    """`picture` centred on black if it is not of `size`, then with its last pixels repeated."""
+def _even(size: Size) -> Size:
+    """Colour is stored for blocks of 2x2 pixels, so an odd side gets one more."""
+    return size[0] + size[0] % 2, size[1] + size[1] % 2
+
+
+def _fitted(picture: Pixels, size: Size) -> Pixels:
+    """`picture` centred on black if it is not of `size`, then padded to even sides."""
     if image_size(picture) != size:  # a stream can change its size, and listed images differ
         width, height = letterboxed_size(image_size(picture), size)
         left, top = (size[0] - width) // 2, (size[1] - height) // 2
         margins = top, size[1] - height - top, left, size[0] - width - left
         scaled = cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA)
         picture = as_pixels(cv2.copyMakeBorder(scaled, *margins, cv2.BORDER_CONSTANT))
-    right, bottom = padded_size[0] - size[0], padded_size[1] - size[1]
+    if _even(size) == size:
+        return picture
+    right, bottom = size[0] % 2, size[1] % 2
     return as_pixels(cv2.copyMakeBorder(picture, 0, bottom, 0, right, cv2.BORDER_REPLICATE))
 
 
