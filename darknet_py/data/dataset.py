@@ -9,7 +9,7 @@ import numpy as np
 
 from darknet_py.boxes.geometry import Floats
 from darknet_py.data.faults import BAD_FILES, BAD_LABELS, log_faults
-from darknet_py.data.label_rows import KeypointColumns
+from darknet_py.data.label_rows import ExtraColumns
 from darknet_py.data.labels import read_labels
 from darknet_py.data.lists import find_label, read_image_list, require_a_readable_image
 from darknet_py.data.loading.shared_memory import SharedArray, SharedPaths
@@ -61,7 +61,7 @@ class LabelScan:
     unlabelled: list[Path]  # where their label files should be
     label_files: int
     errors: list[DarknetError]  # lines that were left out
-    doubtful: list[DarknetError]  # boxes that training skips or clips, or that may be rotated
+    doubtful: list[DarknetError]  # boxes that training skips or clips
     faulty_files: int
 
     @property
@@ -84,7 +84,7 @@ def scan_labels(
     """Reads every label file of `images`, which `source` lists. Nothing is raised or logged."""
     absent, unlabelled, errors, doubtful, truths = [], [], [], [], []
     label_files = faulty_files = 0
-    none, keypoints = np.zeros((0, 5), np.float32), KeypointColumns()
+    none, extra = np.zeros((0, 5), np.float32), ExtraColumns()
     with progress("Reading labels", len(images)) as advance:
         for image in images:
             path = find_label(image)
@@ -92,7 +92,7 @@ def scan_labels(
                 absent.append(image)
             elif path is None:
                 unlabelled.append(image.with_suffix(".txt"))
-            labels = read_labels(path, classes, keypoints) if path else None
+            labels = read_labels(path, classes, extra) if path else None
             truths.append(labels.truths if labels else none)
             if labels:
                 label_files, faulty_files = label_files + 1, faulty_files + bool(labels.errors)

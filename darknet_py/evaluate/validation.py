@@ -10,7 +10,7 @@ from darknet_py.boxes.geometry import Floats
 from darknet_py.boxes.scored import ScoredBoxes
 from darknet_py.cfg.data_file import DataFile, class_numbers
 from darknet_py.data.dataset import Dataset, load_dataset
-from darknet_py.data.label_rows import KeypointColumns
+from darknet_py.data.label_rows import ExtraColumns
 from darknet_py.data.labels import CLASS, read_labels
 from darknet_py.data.lists import find_label, read_image_list
 from darknet_py.detections import Detections
@@ -58,8 +58,8 @@ def _read_difficult(data: DataFile, dataset: Dataset, classes: int) -> list[Floa
     if len(labels) != len(dataset):
         cause = f"has {len(labels)} lines, but must match the {len(dataset)} of {dataset.source}"
         raise DarknetError(cause, source)
-    keypoints = KeypointColumns()
-    return [read_labels(path, classes, keypoints).truths if path else None for path in labels]
+    extra = ExtraColumns()
+    return [read_labels(path, classes, extra).truths if path else None for path in labels]
 
 
 def truths_of(truths: Floats, classes: Collection[int] | None) -> Floats:

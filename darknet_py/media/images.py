@@ -50,6 +50,7 @@ _PILLOW_ERRORS = (
     RuntimeError, Image.DecompressionBombError,
 )  # fmt: skip
 _EXIF_ORIENTATION = 0x0112
+_QUARTER_TURNS = (5, 6, 7, 8)  # the orientations that swap the sides
 _TIFF_MAGIC = (b"II", b"MM")
 _JPEG_END = b"\xff\xd9"
 _JPEG_SPARE_ENDS = 1024  # enough to fill up a table in which a progressive JPEG breaks off
@@ -136,14 +137,27 @@ def _decode(data: bytes, channels: int, path: StrPath, may_halve: bool = False) 
 def upright_size(path: StrPath) -> Size:
     """The size of `read_image`'s result, where possible without decoding."""
     with file_errors("read it", path), Path(path).open("rb") as file, suppress(*_PILLOW_ERRORS):
-        header = _header(file) or Image.open(file, formats=["WEBP", "AVIF"])
-        is_tiff = header.format == "TIFF"
-        tags = header.getexif() if is_tiff or "exif" in header.info else Image.Exif()
-        if tags.get(_EXIF_ORIENTATION) not in (5, 6, 7, 8):
+        header, orientation = _header_and_orientation(file)
+        if orientation not in _QUARTER_TURNS:
             return header.size
-        if not is_tiff:  # whose sides only some releases of Pillow have swapped already
+        if header.format != "TIFF":  # whose sides only some releases of Pillow have swapped already
             return header.size[::-1]
     return image_size(decode_image(path).pixels)
+
+
+def exif_orientation(path: StrPath) -> int:
+    """The EXIF tag by which `read_image` turns the file's pixels, from 1 (not at all) to 8."""
+    with suppress(*_PILLOW_ERRORS), Path(path).open("rb") as file:
+        return _header_and_orientation(file)[1]
+    return 1
+
+
+def _header_and_orientation(file: BinaryIO) -> tuple[Image.Image, int]:
+    header = _header(file) or Image.open(file, formats=["WEBP", "AVIF"])
+    # Asked for tags that it has not met yet, Pillow would decode a whole PNG to look behind it.
+    has_tags = header.format == "TIFF" or "exif" in header.info
+    tag = header.getexif().get(_EXIF_ORIENTATION, 1) if has_tags else 1
+    return header, int(tag) if tag in range(1, 9) else 1
 
 
 def _header(file: BinaryIO) -> Image.Image | None:

@@ -13,7 +13,6 @@ from darknet_py.data.dataset import load_dataset
 from darknet_py.data.labels import CLASS
 from darknet_py.data.loading.batches import BatchMaker, ClassifierBatches, DetectorBatches
 from darknet_py.data.loading.cache import ImageCache
-from darknet_py.data.unlisted import warn_of_unlisted_images
 from darknet_py.errors import warn
 from darknet_py.evaluate.mean_ap import Score, Scorer
 from darknet_py.evaluate.strict_ap import Hits, hits_in_image, strict_ap
@@ -65,7 +64,6 @@ class DetectionTask:
         self.names = data.class_names(plan)
         self.metric = f"mAP@{config.criteria.iou_thresh:g}"
         dataset = load_dataset(data.existing("train"), plan.classes, progress)
-        warn_of_unlisted_images(data)
         if not (dataset.all_truths[:, 2:CLASS] > 0).all(axis=1).any():
             warn("no image has a box, so the network will learn to find nothing", dataset.source)
         self._criteria, self._is_strict = config.criteria, plan.net.best_by == "strict"

@@ -93,11 +93,11 @@ class BatchMaker(Generic[DatasetT]):
         net, count = self.plan.net, len(self.epoch)
         if net.shuffle:
             epoch, place = divmod((iteration - 1) * net.images_per_iteration + number, count)
-            yield int(self.epoch[_epoch_order(self.seed, epoch, count)[place]])
+            yield int(self.epoch[int(_epoch_order(self.seed, epoch, count)[place])])
 
     def _at_random(self, rng: np.random.Generator) -> Iterator[int]:
         while True:
-            yield int(self.epoch[rng.integers(len(self.epoch))])
+            yield int(self.epoch[int(rng.integers(len(self.epoch)))])
 
     def _draw(self, indices: Iterator[int], unreadable: list[str]) -> tuple[Pixels, int]:
         for index in chain(islice(indices, _REDRAWS), range(len(self.dataset))):
