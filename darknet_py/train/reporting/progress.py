@@ -1,14 +1,20 @@
 """A run's progress for a person to read: the bar of a terminal, and the words on it."""
 
 import sys
+import time
+from contextlib import AbstractContextManager
 from datetime import timedelta
+from typing import TextIO
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.table import Column
 
 from darknet_py.evaluate.mean_ap import Score
-from darknet_py.train.reporting.events import Evaluation, Iteration
+from darknet_py.system.progress import Advance, progress_bar
+from darknet_py.train.reporting.events import Callback, Evaluation, Iteration
+
+_SECONDS_BETWEEN_LINES = 10
 
 
 def iteration_figures(iteration: Iteration, best: float | None = None) -> str:
@@ -27,6 +33,42 @@ def evaluation_line(evaluation: Evaluation) -> str:
     if isinstance(score := evaluation.details, Score):
         line += f", precision {score.precision:.2f}, recall {score.recall:.2f}"
     return f"{line} (best so far)" if evaluation.is_best else line
+
+
+class ProgressView(Callback):
+    """Shows a bar in a terminal, and in a notebook or a log a line now and then."""
+
+    def __init__(self, on_stderr: bool = False, transient: bool = False) -> None:
+        self._on_stderr = on_stderr
+        self._bar = TrainingBar(on_stderr, transient) if self._stream.isatty() else None
+        self._next_line = time.monotonic()
+
+    @property
+    def _stream(self) -> TextIO:
+        """Looked up each time, as the bar replaces it to keep lines above itself."""
+        return sys.stderr if self._on_stderr else sys.stdout
+
+    def close(self) -> None:
+        if self._bar:
+            self._bar.close()
+
+    def progress(self, title: str, total: int) -> AbstractContextManager[Advance]:
+        return progress_bar(title, total)
+
+    def on_note(self, text: str) -> None:
+        print(text, file=self._stream, flush=True)
+
+    def on_iteration(self, iteration: Iteration) -> None:
+        if self._bar:
+            self._bar.show(iteration)
+        elif time.monotonic() >= self._next_line or iteration.number == iteration.total:
+            self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
+            self.on_note(f"{iteration.number}/{iteration.total} {iteration_figures(iteration)}")
+
+    def on_evaluation(self, evaluation: Evaluation) -> None:
+        self.on_note(evaluation_line(evaluation))
+        if self._bar:
+            self._bar.show_best(evaluation.best)
 
 
 class TrainingBar:
