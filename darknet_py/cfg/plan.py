@@ -1,7 +1,7 @@
 """The plan: a cfg with defaults filled, references resolved and shapes known."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
 from pathlib import Path
@@ -132,8 +132,14 @@ class Plan:
             shapes[layer.index] = layer.output_shape([shapes[source] for source in layer.sources])
         return replace(self, net=net, layers=tuple(resized), shapes=tuple(shapes.values())[1:])
 
-    def with_keys(self, overrides: Iterable[str]) -> "Plan":
+    def with_overrides(self, overrides: Sequence[str]) -> "Plan":
         """This cfg, read again with more overrides of the form `SECTION.KEY=VALUE`."""
+        if not overrides:
+            return self
+        return parse_plan(self.lines, self.path, (*self.overrides, *overrides))
+
+    def with_keys(self, overrides: Iterable[str]) -> "Plan":
+        """As `with_overrides`, for keys that the user has not given: there are no warnings."""
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DarknetWarning)  # they were given at the first reading
             return parse_plan(self.lines, self.path, (*self.overrides, *overrides))

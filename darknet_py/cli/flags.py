@@ -253,6 +253,7 @@ FLAGS: dict[str, dict[str, Any]] = {
         "fix the exported model's batch size, which is otherwise free",
     ),
     "opset": _value(_ranged(int, 11, 21, "11 to 21"), 17, "N", "the version of ONNX's operators"),
+    "tensorrt": _switch("write int8 by TensorRT's rules, which is slow in ONNX Runtime on a CPU"),
     "names": _value(locate, None, "FILE", "the class names, one on each line"),
     "set": _many(
         "SECTION.KEY=VALUE", "override a cfg key in all such sections, or in a layer by its number"

@@ -1,10 +1,12 @@
 """Turns a Darknet command line into a command and its values."""
 
 import os
+import re
 import shlex
 import subprocess
 from argparse import SUPPRESS, ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
@@ -23,9 +25,12 @@ from darknet_py.cli.registry import COMMANDS, REFUSED_COMMANDS, RUN_EXPORTED, Co
 from darknet_py.cli.tokens import HELP, Token, squeezed, tokenize
 from darknet_py.errors import DarknetError, excerpt, suggestion, warn
 from darknet_py.system.paths import locate, names_export
+from darknet_py.weights.official import names_model
 
 PROGRAM = "darknet-py"
 GROUPS = ("detector", "classifier")  # the first words of the commands that have two
+
+_MODEL_FILE = re.compile(r"\.(cfg|weights|conv\.\d+|pth?|onnx|xml|param)$", re.IGNORECASE)
 
 # Every other argument is the path of an input.
 _ARGUMENT_TYPES: dict[str, Callable[[str], object]] = {
@@ -86,7 +91,8 @@ def parse_arguments(words: Sequence[str]) -> tuple[Command, Namespace]:
 def order_advice(command: Command, arguments: Namespace) -> str:
     """A line to add to any error if the files' suffixes show them to be in the wrong order."""
     roles = ("data", "cfg", "weights")
-    for role in roles:
+    is_whole_model = getattr(arguments, "cfg", None) == getattr(arguments, "weights", None)
+    for role in roles[:1] if is_whole_model else roles:
         path = getattr(arguments, role, None)
         if isinstance(path, Path) and path.suffix[1:] in roles and path.suffix[1:] != role:
             return f"\n  {path} stands as {role.upper()}; the order is {command.arguments.upper()}"
@@ -122,14 +128,9 @@ def _sort(words: Sequence[str]) -> _Line:
     plain = [token.typed[0] for token in tokens if not token.flag and token.value != "-"]
     length = 2 if plain and plain[0] in GROUPS else 1
     line = _Line(_command_named(" ".join(plain[:length])), plain[length:], flags)
-    _place_exported(line)
 
     last = COMMANDS[line.command].arguments.split()[-1].strip("[]")
     has_room = len(line.arguments) < COMMANDS[line.command].most_arguments
-    has_dash = Token(None, "-", ("-",)) in tokens
-    if has_room and last == "video" and has_dash and "c" not in (token.flag for token in flags):
-        # Ignoring this dash would turn the camera on.
-        raise DarknetError("a video cannot be read from standard input; name its file")
     if has_room and _ARGUMENT_TYPES.get(last) is whole_number:
         # In `partial CFG WEIGHTS OUTPUT -overwrite 29` the number is no stray value.
         for position, (flag, _, typed) in enumerate(flags):
@@ -137,21 +138,34 @@ def _sort(words: Sequence[str]) -> _Line:
                 flags[position] = Token(flag, None, typed[:1])
                 line.arguments.append(typed[1])
                 break
+    _place_model(line)
+    has_room = len(line.arguments) < COMMANDS[line.command].most_arguments
+    has_dash = Token(None, "-", ("-",)) in tokens
+    if has_room and last == "video" and has_dash and "c" not in (token.flag for token in flags):
+        # Ignoring this dash would turn the camera on.
+        raise DarknetError("a video cannot be read from standard input; name its file")
     return line
 
 
-def _place_exported(line: _Line) -> None:
-    """An exported model that stands as the cfg is the weights too, so its name is repeated."""
-    roles = [role.strip("[].") for role in COMMANDS[line.command].arguments.split()]
-    for position, (role, word) in enumerate(zip(roles, line.arguments, strict=False)):
-        if role not in ("cfg", "weights") or not names_export(word):
-            continue
-        if line.command not in RUN_EXPORTED:
+def _place_model(line: _Line) -> None:
+    """A whole model that stands as the cfg is the weights too, so its name is repeated."""
+    usage = COMMANDS[line.command].arguments.split()
+    roles = [role.strip("[].") for role in usage]
+    for role, word in zip(roles, line.arguments, strict=False):
+        if role in ("cfg", "weights") and names_export(word) and line.command not in RUN_EXPORTED:
+            if role == "weights" and "output" in roles and len(line.arguments) < len(roles):
+                break  # it is the output, after a whole model
             cause = f"'{line.command}' needs the cfg and the weights, not an exported model"
             raise DarknetError(cause, word)
-        if role == "cfg" and line.arguments[position + 1 : position + 2] != [word]:
-            line.arguments.insert(position, word)
+    if ("cfg", "weights") not in pairwise(roles) or len(line.arguments) <= roles.index("cfg"):
         return
+    word, *rest = line.arguments[roles.index("cfg") :]
+    if "output" in roles:
+        has_weights = len(line.arguments) >= len(roles)
+    else:
+        has_weights = bool(rest and _MODEL_FILE.search(rest[0]))
+    if (names_export(word) or names_model(word)) and not has_weights:
+        line.arguments.insert(roles.index("cfg"), word)
 
 
 def _command_named(typed: str) -> str:
@@ -232,5 +246,5 @@ def _parser(name: str, command: Command) -> ArgumentParser:
         parser.add_argument(
             f"-{flag}", **(settings if flag in own else {**settings, "help": SUPPRESS})
         )
-    parser.set_defaults(**command.defaults)
+    parser.set_defaults(**{"reads_labels": False, **command.defaults})
     return parser

@@ -1,31 +1,44 @@
-"""Loads the .data file, cfg, class names and network that a command's arguments name."""
+"""Loads the .data file and the model that a command's arguments name."""
 
 from argparse import Namespace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
 from darknet_py.cfg.class_filter import class_ids, typed_classes
-from darknet_py.cfg.data_file import DataFile, class_numbers, load_data_file
-from darknet_py.cfg.plan import Plan, load_plan
+from darknet_py.cfg.data_file import DataFile, load_data_file
+from darknet_py.cfg.plan import Plan
 from darknet_py.cli.parser import size_overrides
 from darknet_py.errors import DarknetError
 from darknet_py.infer.backends.engine import Engine
-from darknet_py.infer.exported import ExportedModel, read_exported
+from darknet_py.infer.model import Runnable, open_model
 from darknet_py.infer.predictor import Predictor
+from darknet_py.infer.renumbered import in_dataset_order
 from darknet_py.infer.runtime import Runtime
 from darknet_py.infer.settings import DetectionSettings, with_hier
-from darknet_py.system.paths import names_export
-from darknet_py.weights.format import read_weights
 
 
-class Project(NamedTuple):
-    """What a command that runs a trained network has read before it loads the weights."""
+@dataclass(frozen=True)
+class Project:
+    """What a command that runs a trained network has read."""
 
     data: DataFile
-    plan: Plan
-    names: list[str]
-    files: list[Path]  # no output may replace one of these
-    exported: ExportedModel | None  # if one was given in place of the weights
+    model: Runnable
+    names: list[str]  # of the results: the model's, or in a command that scores it the dataset's
+
+    @property
+    def plan(self) -> Plan:
+        return self.model.plan
+
+    @property
+    def files(self) -> list[Path]:
+        """No output may replace one of these."""
+        record = [self.model.record] if self.model.record else []
+        return [*self.data.files, self.plan.path, self.model.weights.path, *record]
+
+    def choosing_classes(self) -> "Project":
+        """As `valid` runs it: the .data file may choose among the classes of a tree."""
+        return replace(self, model=replace(self.model, plan=self.data.choosing_classes(self.plan)))
 
 
 def detector_project(arguments: Namespace) -> Project:
@@ -46,36 +59,43 @@ def runtime_of(arguments: Namespace, data: DataFile | None = None) -> Runtime:
 
 
 def load_engine(arguments: Namespace, project: Project) -> Engine:
-    trained = project.exported or read_weights(arguments.weights, project.plan)
-    return DetectionSettings(runtime_of(arguments, project.data)).engine(project.plan, trained)
+    settings = DetectionSettings(runtime_of(arguments, project.data))
+    return settings.engine(project.plan, project.model.weights)
 
 
 def load_predictor(arguments: Namespace, project: Project) -> Predictor:
     wanted = [*typed_classes(arguments.classes, project.names)]
     classes = class_ids(wanted, project.names) if wanted else None
     settings = DetectionSettings(runtime_of(arguments, project.data), arguments.nms_thresh, classes)
-    trained = project.exported or read_weights(arguments.weights, project.plan)
-    return settings.predictor(settings.engine(project.plan, trained), trained)
+    engine = load_engine(arguments, project)
+    if arguments.reads_labels:
+        engine = in_dataset_order(engine, project.model.names, project.names, project.data.path)
+    return settings.predictor(engine, project.model.weights)
 
 
 def _project(arguments: Namespace, is_detector: bool) -> Project:
-    named = load_data_file(arguments.data) if arguments.data else None
+    data = load_data_file(arguments.data) if arguments.data else None
     overrides = size_overrides(arguments) if is_detector else arguments.set
-    exported = read_exported(arguments.weights) if names_export(arguments.weights) else None
-    read_plan = exported.plan if exported else load_plan
-    plan = with_hier(read_plan(arguments.cfg, overrides), arguments.hier)
-    plan.require_detector() if is_detector else plan.require_classifier()
-    data, names = (named, named.class_names(plan)) if named else _usual_data(plan)
-    if exported and not (named and named.entries.keys() & {"names", "labels"}):
-        names = exported.names
-    return Project(data, plan, names, [*data.files, plan.path, arguments.weights], exported)
+    model = open_model(arguments.cfg, arguments.weights, overrides)
+    model = replace(model, plan=with_hier(model.plan, arguments.hier))
+    model.plan.require_detector() if is_detector else model.plan.require_classifier()
+    if data is None:
+        return _usual_project(model)
+    if not model.has_names:
+        model = replace(model, names=data.class_names(model.plan))
+    elif data.entries.keys() & {"names", "labels"}:
+        names = data.names()
+        if arguments.reads_labels and not model.accepts(names):
+            return Project(data, model, names)
+        model = model.named(names, data.path)
+    return Project(data, model, model.names)
 
 
-def _usual_data(plan: Plan) -> tuple[DataFile, list[str]]:
+def _usual_project(model: Runnable) -> Project:
     """`detect` and `classify` name no .data file. Darknet takes these, and so do we if they fit."""
-    data = DataFile(Path("cfg/coco.data" if plan.heads else "cfg/imagenet1k.data"), {})
-    try:
+    data = DataFile(Path("cfg/coco.data" if model.plan.heads else "cfg/imagenet1k.data"), {})
+    with suppress(DarknetError):
         data = load_data_file(data.path)
-        return data, data.class_names(plan)
-    except DarknetError:
-        return data, class_numbers(plan)
+        if not (model.has_names or model.record):
+            model = replace(model, names=data.class_names(model.plan))
+    return Project(data, model, model.names)

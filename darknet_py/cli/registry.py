@@ -31,7 +31,7 @@ _INIT = (
 )  # fmt: skip
 _EXPORT = (
     "names", "width", "height", "layout", "nms", "thresh", "nms_thresh", "letter_box", "precision",
-    "calibrate", "batch", "opset", "overwrite",
+    "calibrate", "batch", "opset", "tensorrt", "overwrite",
 )  # fmt: skip
 _TRAINED = "obj.data yolov4-tiny-obj.cfg backup/yolov4-tiny-obj_best.weights"
 _CLASSIFIER = "animals.data animals.cfg backup/animals_final.weights"
@@ -111,6 +111,7 @@ COMMANDS = {
         _MAP,
         f"{_TRAINED} -report report.html",
         "score:mean_ap",
+        defaults={"reads_labels": True},
     ),
     "detector valid": Command(
         "Write the detections in the valid list for the COCO, VOC or ImageNet scorer.",
@@ -125,6 +126,7 @@ COMMANDS = {
         ("valid", *_DETECT),
         _TRAINED,
         "score:recall",
+        defaults={"reads_labels": True},
     ),
     "detector calc_anchors": Command(
         "Fit anchors to the boxes of the train list.",
@@ -134,7 +136,7 @@ COMMANDS = {
         "anchors:run",
     ),
     "detect": Command(
-        "The same as detector test, with COCO's class names.",
+        "The same as detector test, with the weights' own class names or else COCO's.",
         "cfg weights [images...]",
         _TEST,
         "cfg/yolov4.cfg yolov4.weights dog.jpg -ext_output",

@@ -16,6 +16,7 @@ _ARGUMENT_FOR_FLAG = {
     "-clear": "clear=True",
     "-opset": "opset=",
     "-overwrite": "overwrite=True",
+    "-tensorrt": "tensorrt=True",
     "-workers": "workers=",
 }
 

@@ -11,7 +11,8 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, overload
 
 from darknet_py.cfg.class_filter import ClassFilter, class_ids
-from darknet_py.cfg.data_file import Names, class_names, is_data_file, load_data_file
+from darknet_py.cfg.class_names import matching_classes
+from darknet_py.cfg.data_file import DataFile, Names, is_data_file, load_data_file
 from darknet_py.detections import Detections, shown
 from darknet_py.detector.arguments import (
     cfg_overrides,
@@ -20,7 +21,7 @@ from darknet_py.detector.arguments import (
     require_fractions,
     size_overrides,
 )
-from darknet_py.detector.model import open_model, with_overrides
+from darknet_py.detector.sources import model_of, with_names
 from darknet_py.errors import DarknetError, warn
 from darknet_py.evaluate.coco import coco_scorer
 from darknet_py.evaluate.mean_ap import Criteria
@@ -32,6 +33,7 @@ from darknet_py.graph.builder import OPSET
 from darknet_py.graph.nms import Thresholds
 from darknet_py.infer.backends.engine import Engine
 from darknet_py.infer.predictor import NMS_THRESH, Predictor
+from darknet_py.infer.renumbered import in_dataset_order
 from darknet_py.infer.runtime import Runtime
 from darknet_py.infer.settings import DetectionSettings, Trained, with_hier
 from darknet_py.infer.stream import stream_detections
@@ -42,7 +44,8 @@ from darknet_py.system.progress import progress_bar
 from darknet_py.tracking.lines import GivenLines
 from darknet_py.train.config import build_config
 from darknet_py.train.reporting.functions import FunctionCallback, OnEvaluation, OnIteration
-from darknet_py.weights.format import Weights, read_weights, write_weights
+from darknet_py.weights.format import Weights, write_weights
+from darknet_py.weights.model import with_cfg
 
 if TYPE_CHECKING:
     import torch
@@ -57,9 +60,9 @@ class Detector:
     >>> found = detector("dog.jpg", conf=0.25)
 
     `cfg` may be a model's name, such as "yolov4-tiny", whose official weights are then downloaded;
-    a YOLOv5 checkpoint, such as "best.pt", or an ONNX file from `export`, which bring their weights
+    weights that were trained here, a YOLOv5 checkpoint or an exported file, which bring their cfg
     and names; or a `Network`, whose weights are copied as they are now.
-    `names` is a .names or .data file, a list, or a dict by class number. Without it, classes go by
+    `names` is a .names or .data file, a list, or a dict by class number. Without any, classes go by
     number. `nms` is the overlap above which a box is suppressed, and `classes` are the only ones to
     find, by name or number. `set` overrides cfg keys, as in {"yolo.nms_kind": "diounms"}. The other
     arguments are the command line's flags of the same names.
@@ -87,21 +90,23 @@ class Detector:
     ) -> None:
         if hier is not None:
             require_fractions(hier=hier)
-        model = open_model(cfg, weights, cfg_overrides(set, width=width, height=height, tile=tile))
-        self._plan, names = with_hier(model.plan, hier), model.names if names is None else names
+        overrides = cfg_overrides(set, width=width, height=height, tile=tile)
+        self._cfg, model = model_of(cfg, weights, overrides)
         data = load_data_file(names) if is_data_file(names) else None
         if data and precision == "int8":
             calibrate = calibrate or data.own_images
-        if data and "names" not in data.entries:
-            names = None
-        self.names = class_names(names, self._plan, or_numbers=True)
+        # `val` matches the weights' own names to a dataset's, whatever they are called here.
+        self._named = model if model.has_names else None
+        model = with_names(model, None if data and "names" not in data.entries else names, cfg)
+        self._plan, self.names = with_hier(model.plan, hier), model.names
         calibration = Path(calibrate) if calibrate else None
         runtime = Runtime(str(device), precision, backend, calibration, letter_box)
         self._settings = self._adjusted(DetectionSettings(runtime), nms, classes)
         self._loaded: tuple[Engine, Trained] | None = None
         self.weights: Path | None = None  # their file
-        if model.trained:
-            self._load(model.trained, model.file)
+        if model.weights:
+            has_file = weights is not None or isinstance(cfg, str | os.PathLike)
+            self._load(model.weights, model.weights.path if has_file else None)
 
     @overload
     def __call__(
@@ -196,7 +201,7 @@ class Detector:
         with ExitStack() as stack:
             config = build_config(
                 data,
-                with_overrides(self._plan, cfg_overrides(set)),
+                self._cfg.with_overrides(cfg_overrides(set)),
                 weights or self.weights or (self._temporary_file(own, stack) if own else None),
                 letter_box=runtime.letter_box,
                 clear=clear,
@@ -213,8 +218,10 @@ class Detector:
                 )
             outcome = train(config, callback, callback.stopping_on_ctrl_c)
         if outcome.is_leader:
-            self._plan, self.names = outcome.plan, config.data.class_names(outcome.plan)
-            self._load(read_weights(outcome.weights, self._plan), outcome.weights)
+            model = with_cfg(outcome.plan, outcome.weights)
+            self._plan, self.names = outcome.plan, model.names
+            self._cfg, self._named = outcome.plan, model if model.has_names else None
+            self._load(model.weights, outcome.weights)
         if callback.is_interrupted:
             raise KeyboardInterrupt
         return outcome.weights
@@ -244,8 +251,7 @@ class Detector:
         if not isinstance(points, Integral) or points < 0 or points == 1:
             raise DarknetError(f"points is 0, or a count such as 11 or 101, not {points}")
         data_file = load_data_file(data)
-        names = data_file.class_names(self._plan) if "names" in data_file.entries else self.names
-        predictor = self._predictor(nms, None if classes is None else class_ids(classes, names))
+        predictor, names = self._predictor_for(data_file, nms, classes)
         source = locate(os.fspath(valid)) if valid else None
         validation = load_validation_set(data_file, len(names), source=source)
         annotations = None if isinstance(coco, bool) or not coco else locate(os.fspath(coco))
@@ -272,12 +278,14 @@ class Detector:
         layout: str = "darknet",
         batch: int | None = None,
         opset: int = OPSET,
+        tensorrt: bool = False,
         overwrite: bool = False,
     ) -> Path:
         """`export`: write a .onnx, .xml (OpenVINO) or .param (ncnn) model with all the classes.
 
         `size` is one side of its input, or (width, height). `nms` puts NMS in the graph, and may be
         its overlap. `overwrite` is needed only to replace a model that another program wrote.
+        `tensorrt` writes int8 by TensorRT's rules.
         """
         weights = self._own_weights("export")
         require_fractions(conf=conf, nms=nms)
@@ -286,8 +294,9 @@ class Detector:
         runtime = self._settings.runtime
         thresholds = Thresholds(conf, overlap) if nms else None
         images = Path(calibrate) if calibrate else runtime.calibration
+        layout_settings = layout, batch, opset, tensorrt
         settings = Export(
-            precision, thresholds, runtime.letter_box, images, overwrite, layout, batch, opset
+            precision, thresholds, runtime.letter_box, images, overwrite, *layout_settings
         )
         export_model(plan, weights, self.names, Path(path), settings)
         return Path(path)
@@ -321,6 +330,22 @@ class Detector:
         """The predictor for one call, which may have its own `nms` and `classes`."""
         return self._adjusted(self._settings, nms, classes).predictor(*self._require_loaded())
 
+    def _predictor_for(
+        self, data: DataFile, nms: float | None, classes: ClassFilter | None
+    ) -> tuple[Predictor, list[str]]:
+        """The predictor that numbers the classes as a dataset does, and the dataset's names."""
+        predictor, model, names = self._predictor(nms), self._named, self.names
+        if "names" in data.entries:
+            names = data.names() if model else data.class_names(self._plan)
+        if model and names != self.names and not model.accepts(names):
+            engine = in_dataset_order(predictor.engine, model.names, names, data.path)
+            own, numbers = predictor.classes, matching_classes(model.names, names)
+            kept = own and {numbers[number] for number in own if number in numbers}
+            predictor = replace(predictor, engine=engine, classes=kept)
+        if classes is not None:
+            predictor = replace(predictor, classes=_class_numbers(classes, names))
+        return predictor, names
+
     def _adjusted(
         self, settings: DetectionSettings, nms: float | None, classes: ClassFilter | None
     ) -> DetectionSettings:
@@ -328,7 +353,11 @@ class Detector:
             require_fractions(nms=nms)
             settings = replace(settings, nms_thresh=nms)
         if classes is not None:
-            settings = replace(settings, classes=class_ids(classes, self.names))
-            if not settings.classes:
-                raise DarknetError("classes is empty, so nothing could be found")
+            settings = replace(settings, classes=_class_numbers(classes, self.names))
         return settings
+
+
+def _class_numbers(classes: ClassFilter, names: list[str]) -> frozenset[int]:
+    if not (numbers := class_ids(classes, names)):
+        raise DarknetError("classes is empty, so nothing could be found")
+    return numbers

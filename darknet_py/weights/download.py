@@ -54,6 +54,16 @@ def download_official(
     return path
 
 
+def official_model(path: Path) -> str | None:
+    """The name of the model, if this file holds its official weights for COCO."""
+    size = os.path.getsize(path) if os.path.isfile(path) else None  # noqa: PTH113, PTH202
+    for name, official in OFFICIAL_FILES.items():
+        is_like = official.size == size and (official.sha256 or name == path.name)
+        if is_like and name.endswith(".weights") and not _fault_of(official, path):
+            return official.model
+    return None
+
+
 def chosen_server(mirror: str | None, default: str) -> str:
     """The start of a download's address: `mirror`, else DARKNET_PY_MIRROR, else `default`."""
     return (mirror or os.environ.get("DARKNET_PY_MIRROR") or default).rstrip("/")

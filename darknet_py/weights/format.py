@@ -3,7 +3,7 @@
 import struct
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from math import prod
 from pathlib import Path
 from typing import NamedTuple
@@ -20,11 +20,11 @@ from darknet_py.weights.importers.torch_file import is_torch_file
 from darknet_py.weights.importers.yolov5 import ImportedModel, import_yolov5
 from darknet_py.weights.layout import (
     ends_on_a_layer,
+    filters_per_class,
     layer_ends,
     other_class_count,
     size_error,
     stored_arrays,
-    values_per_class,
 )
 from darknet_py.weights.official import or_downloaded
 
@@ -84,13 +84,17 @@ class Weights:
     missing: tuple[Layer, ...]  # those that did not get all of their arrays
     trained_classes: int | None  # set if the file is this network's for another class count
     version: Version = CURRENT_VERSION
+    # The output convolutions as the file has them, if they are for `trained_classes`.
+    other_outputs: dict[int, LayerArrays] = field(default_factory=dict)
 
     @classmethod
     def imported(cls, model: ImportedModel, plan: Plan) -> "Weights":
         """A checkpoint's arrays for `plan`: its own network, with any number of classes."""
         layers: dict[int, LayerArrays] = {**model.arrays_for(plan)}
         missing = tuple(x for x in plan.layers if x.arrays and x.index not in layers)
-        return cls(model.plan.path, 0, layers, missing, model.plan.classes if missing else None)
+        outputs: dict[int, LayerArrays] = {x.index: model.arrays[x.index] for x in missing}
+        classes = model.plan.classes if missing else None
+        return cls(model.plan.path, 0, layers, missing, classes, other_outputs=outputs)
 
     def require_anchors(self, plan: Plan) -> None:
         """Raise if the file records other anchors than the plan has."""
@@ -131,7 +135,7 @@ class Weights:
 def read_weights(path: StrPath, plan: Plan) -> Weights:
     """Read a whole network, a backbone, or a network trained for another number of classes.
 
-    In the last case the output convolutions are left out. A YOLOv5 checkpoint is read too.
+    In the last case the output convolutions are set apart. A YOLOv5 checkpoint is read too.
     """
     path = or_downloaded(Path(path))
     with file_errors("read it", path), path.open("rb") as file:
@@ -147,19 +151,21 @@ def read_weights(path: StrPath, plan: Plan) -> Weights:
         wanted = size if trained_classes else min(size, layer_ends(plan)[-1])
         values = np.fromfile(file, "<f4", wanted // 4)
 
-    per_class = values_per_class(plan)
+    per_class = filters_per_class(plan)
     layers: dict[int, LayerArrays] = {}
+    other_outputs: dict[int, LayerArrays] = {}
     position = 0
     for layer in plan.layers:
-        count = value_count(stored_arrays(layer))
-        if trained_classes and layer.index in per_class:
-            position += count + per_class[layer.index] * (trained_classes - plan.classes)
-        elif count and position < len(values):
+        stored, found = layer, layers
+        if trained_classes and layer.index in per_class and isinstance(layer, Convolutional):
+            more = per_class[layer.index] * (trained_classes - plan.classes)
+            stored, found = replace(layer, filters=layer.filters + more), other_outputs
+        if (count := value_count(stored_arrays(stored))) and position < len(values):
             own = values[position : position + count]
-            layers[layer.index] = _split(own, layer, version.transposes(layer), path)
+            found[layer.index] = _split(own, stored, version.transposes(layer), path)
             position += count
     missing = tuple(x for x in plan.layers if len(layers.get(x.index, ())) < len(x.arrays))
-    return Weights(path, seen, layers, missing, trained_classes, version)
+    return Weights(path, seen, layers, missing, trained_classes, version, other_outputs)
 
 
 def read_seen(path: Path) -> int:

@@ -30,21 +30,23 @@ def layer_ends(plan: Plan) -> list[int]:
     return list(accumulate(4 * value_count(stored_arrays(layer)) for layer in plan.layers))
 
 
-def values_per_class(plan: Plan) -> dict[int, int]:
-    """For the convolution before each head, by its index: how many values a class adds to it."""
+def filters_per_class(plan: Plan) -> dict[int, int]:
+    """For the convolution before each head, by its index: how many filters a class adds to it."""
     heads = [head for head in plan.heads if not isinstance(head, Detection)]
-    feeders = [(plan.layers[head.index - 1], len(head.own_anchors)) for head in heads]
     return {
-        layer.index: value_count(stored_arrays(layer)) // layer.filters * anchors
-        for layer, anchors in feeders
-        if isinstance(layer, Convolutional)
+        head.index - 1: len(head.own_anchors)
+        for head in heads
+        if isinstance(plan.layers[head.index - 1], Convolutional)
     }
 
 
 def other_class_count(plan: Plan, size: int, seen: int) -> int | None:
     """The class count, other than the cfg's, with which the network would fill `size` bytes."""
     ends = layer_ends(plan)
-    bytes_per_class = 4 * sum(values_per_class(plan).values())
+    bytes_per_class = sum(
+        4 * value_count(stored_arrays(plan.layers[index])) // plan.shapes[index].channels * filters
+        for index, filters in filters_per_class(plan).items()
+    )
     # One size can fit both a backbone, which ends on a layer, and a whole network with other
     # classes. The header decides: a backbone's count of images seen is 0.
     if not bytes_per_class or size == ends[-1] or (size in ends and not seen):

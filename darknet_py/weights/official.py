@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from darknet_py.errors import DarknetError
-from darknet_py.system.paths import BUNDLED
+from darknet_py.system.files import StrPath
+from darknet_py.system.paths import BUNDLED, names_checkpoint
 
 _ALEXEYAB = "https://github.com/AlexeyAB/darknet/releases/download"
 # The maintained Darknet keeps copies of YOLOv3's files, whose first address has broken before.
@@ -124,6 +125,12 @@ BACKBONES = {
 def backbone_layers(name: str) -> int:
     """The number of layers that a backbone holds, which ends its name."""
     return int(name.rpartition(".")[2])
+
+
+def names_model(source: StrPath) -> bool:
+    """Whether this names a whole model, where a cfg would usually stand."""
+    is_official = f"{source}.weights" in OFFICIAL_FILES and not os.path.isfile(source)  # noqa: PTH113
+    return is_official or names_checkpoint(source) or Path(source).suffix.lower() == ".weights"
 
 
 def download_folder() -> Path:

@@ -23,22 +23,22 @@ def write_backbone(weights: Weights, plan: Plan, layer_count: int, path: StrPath
     write_weights(path, [(layer, weights.layers[layer.index]) for layer in kept], seen=0)
 
 
-def write_average(files: Iterable[Weights], plan: Plan, path: StrPath) -> None:
-    """Save the mean of whole networks, with the first one's count of images."""
-    sums: dict[tuple[int, str], NDArray[np.float64]] = {}
+def mean_weights(files: Iterable[Weights]) -> Weights:
+    """The mean of whole networks, with the first one's count of images."""
+    sums: dict[int, dict[str, NDArray[np.float64]]] = {}
     seen, version = [], CURRENT_VERSION
     for weights in files:
-        weights.require(plan)
         seen.append(weights.seen)
         version = weights.version if weights.version.is_stamped else version
         for index, arrays in weights.layers.items():
+            own = sums.setdefault(index, {})
             for name, array in arrays.items():
-                sums[index, name] = sums.get((index, name), 0) + array.astype(np.float64)
-    means = (
-        (layer, {n: (sums[layer.index, n] / len(seen)).astype(np.float32) for n in layer.arrays})
-        for layer in plan.layers
-    )
-    write_weights(path, means, seen[0], version)
+                own[name] = own.get(name, 0) + array.astype(np.float64)
+    means: dict[int, LayerArrays] = {
+        index: {name: (total / len(seen)).astype(np.float32) for name, total in own.items()}
+        for index, own in sums.items()
+    }
+    return Weights(weights.path, seen[0], means, (), None, version)
 
 
 def random_weights(plan: Plan, seed: int = 0) -> Weights:

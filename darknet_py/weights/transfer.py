@@ -1,14 +1,17 @@
-"""`keep_boxes`: new output convolutions that still find the boxes which the old ones found."""
+"""Carries trained weights over to the same network with other classes."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from darknet_py.cfg.class_count import class_keys
+from darknet_py.cfg.class_names import matching_classes
+from darknet_py.cfg.layers import Convolutional
 from darknet_py.cfg.layers.heads import Head
 from darknet_py.cfg.plan import Plan
-from darknet_py.weights.format import LayerArrays, Weights, read_weights
+from darknet_py.weights.format import LayerArrays, Weights
+from darknet_py.weights.model import Model
 
 
 def with_kept_boxes(weights: Weights, plan: Plan) -> Weights:
@@ -16,23 +19,57 @@ def with_kept_boxes(weights: Weights, plan: Plan) -> Weights:
 
     Boxes and objectness mean the same whatever the classes, so only the classes start anew.
     """
-    if not (plan.net.keep_boxes and weights.trained_classes):
+    if not plan.net.keep_boxes:
         return weights
-    trained = read_weights(weights.path, plan.with_keys(class_keys(plan, weights.trained_classes)))
     outputs = {
-        head.index - 1: _with_new_classes(trained.layers[head.index - 1], head)
+        head.index - 1: with_classes(weights.other_outputs[head.index - 1], head, {})
         for head in plan.heads
+        if head.index - 1 in weights.other_outputs
     }
     return replace(weights, layers=weights.layers | outputs)
 
 
-def _with_new_classes(trained: LayerArrays, head: Head) -> LayerArrays:
-    anchors, kept = len(head.own_anchors), head.box_channels + 1
-    # Every class starts equally likely, at the log-odds of just under one in their number.
-    starts = {"kernel": 0, "bias": -math.log(head.classes - 0.9)}
+def carried_over(model: Model[Weights], plan: Plan, names: Sequence[str]) -> Weights | None:
+    """The model's weights for `plan`, in which each class that it knows keeps its outputs.
+
+    Returns None if `plan` is another network. It may end earlier than the model's.
+    """
+    ours, theirs = ([x for x in one.layers if x.arrays] for one in (plan, model.plan))
+    if len(ours) > len(theirs) or any(x.dontload or x.dontloadscales for x in ours):
+        return None
+    heads, their_heads = ({x.index - 1: x for x in one.heads} for one in (plan, model.plan))
+    numbers, layers = matching_classes(model.names, names), {}
+    for layer, trained in zip(ours, theirs, strict=False):
+        arrays = model.weights.layers[trained.index]
+        head, their_head = heads.get(layer.index), their_heads.get(trained.index)
+        if head and their_head and isinstance(layer, Convolutional) and not layer.has_batch_norm:
+            if len(head.own_anchors) != len(their_head.own_anchors):
+                return None
+            arrays = with_classes(arrays, head, numbers)
+        elif layer.index == 0 and "kernel" in arrays and plan.net.channels == 1:
+            # A grey image is a colour image whose three channels are equal.
+            arrays = {**arrays, "kernel": arrays["kernel"].sum(1, keepdims=True)}
+        if {name: array.shape for name, array in arrays.items()} != layer.arrays:
+            return None
+        layers[layer.index] = arrays
+    return replace(model.weights, layers=layers)
+
+
+def with_classes(
+    trained: LayerArrays, head: Head, numbers: Mapping[int, int], bias: float | None = None
+) -> LayerArrays:
+    """The arrays of the convolution before `head`, from those of one for other classes.
+
+    `numbers` has the new number of each old class that stays. The other classes get a kernel of 0
+    and this `bias`, or by default the log-odds of just under one in the number of classes.
+    """
+    anchors, first = len(head.own_anchors), head.box_channels + 1
+    bias = -math.log(head.classes - 0.9) if bias is None else bias
     arrays = {}
     for name, array in trained.items():
-        by_anchor = array.reshape(anchors, -1, *array.shape[1:])
-        classes = np.full((anchors, head.classes, *array.shape[1:]), starts[name], np.float32)
-        arrays[name] = np.hstack([by_anchor[:, :kept], classes]).reshape(-1, *array.shape[1:])
+        old = array.reshape(anchors, -1, *array.shape[1:])
+        shape = anchors, head.classes, *array.shape[1:]
+        classes = np.full(shape, bias if name == "bias" else 0, np.float32)
+        classes[:, [*numbers.values()]] = old[:, first:][:, [*numbers]]
+        arrays[name] = np.hstack([old[:, :first], classes]).reshape(-1, *array.shape[1:])
     return arrays

@@ -28,11 +28,13 @@ def predict(arguments: Namespace) -> int:
 
 
 def valid(arguments: Namespace) -> int:
-    project = classifier_project(arguments)
-    project = project._replace(plan=project.data.choosing_classes(project.plan))
+    project = classifier_project(arguments).choosing_classes()
     data, plan = project.data, project.plan
     top = min(data.count("top", 1), plan.classes)
-    dataset = load_classified(data.valid, data.class_labels(plan))
+    labels = data.class_labels(plan)
+    if sorted(labels) == sorted(project.names):  # the model may have them in another order
+        labels = project.names
+    dataset = load_classified(data.valid, labels)
     for index, accuracy in enumerate(
         running_accuracy(load_engine(arguments, project), dataset, top)
     ):

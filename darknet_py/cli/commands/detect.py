@@ -19,6 +19,7 @@ from darknet_py.cli.project import Project, detector_project, load_predictor
 from darknet_py.data.lists import find_label
 from darknet_py.detections import Detections, shown
 from darknet_py.errors import DarknetError, warn
+from darknet_py.infer.exported import ExportedModel
 from darknet_py.infer.predictor import Prediction, Predictor
 from darknet_py.media.drawing import draw_detections
 from darknet_py.media.images import IMAGE_SUFFIXES, DecodedImage, decode_image, image_size
@@ -148,7 +149,8 @@ def _is_watched(arguments: Namespace, images: InputImages) -> bool:
 
 
 def _say_timing(project: Project, entry: str, seconds: float) -> None:
-    for head in () if project.exported else project.plan.heads:  # its layers have no numbers
+    is_exported = isinstance(project.model.weights, ExportedModel)  # its layers have no numbers
+    for head in () if is_exported else project.plan.heads:
         if number := _DARKNET_TYPE_NUMBERS.get(type(head)):
             say(f" Detection layer: {head.index} - type = {number} ")
     say(timing_line(entry, seconds))

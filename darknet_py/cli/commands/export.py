@@ -1,19 +1,21 @@
 """`export`."""
 
 from argparse import Namespace
+from pathlib import Path
 
-from darknet_py.cfg.data_file import class_names, class_numbers, read_names
-from darknet_py.cfg.plan import Plan, load_plan
+from darknet_py.cfg.data_file import class_names, class_numbers, load_names, read_names
 from darknet_py.cli.output.terminal import say
 from darknet_py.cli.parser import size_overrides
 from darknet_py.export.saving import Export, export_model
 from darknet_py.graph.nms import Thresholds
 from darknet_py.infer.predictor import NMS_THRESH
-from darknet_py.weights.format import read_weights
+from darknet_py.weights.format import Weights
+from darknet_py.weights.model import Model, load_model
 
 
 def run(arguments: Namespace) -> int:
-    plan = load_plan(arguments.cfg, size_overrides(arguments))
+    model = load_model(arguments.cfg, arguments.weights, size_overrides(arguments))
+    plan = model.plan
     overlap = NMS_THRESH if arguments.nms_thresh is None else arguments.nms_thresh
     export = Export(
         "fp32" if arguments.precision == "auto" else arguments.precision,
@@ -25,12 +27,11 @@ def run(arguments: Namespace) -> int:
         arguments.batch,
         arguments.opset,
     )
-    weights = read_weights(arguments.weights, plan)
-    names = _default_names(plan) if arguments.names is None else class_names(arguments.names, plan)
-    paths, error = export_model(plan, weights, names, arguments.output, export)
+    names = _names(model, arguments.names)
+    paths, error = export_model(plan, model.weights, names, arguments.output, export)
     if arguments.names is None and names == class_numbers(plan):
         say("The classes go by number; -names gives their names.")
-    elif arguments.names is None:
+    elif arguments.names is None and not model.has_names:
         say("The classes get COCO's names; -names gives others.")
     answers = "its answers" if export.precision == "fp32" else "on average its answers"
     say(f"Saved {', '.join(map(str, paths))}; {answers} are within {error:.1g} of the network's")
@@ -39,6 +40,11 @@ def run(arguments: Namespace) -> int:
     return 0
 
 
-def _default_names(plan: Plan) -> list[str]:
+def _names(model: Model[Weights], file: Path | None) -> list[str]:
+    plan = model.plan
+    if model.has_names:
+        return model.named(load_names(file), file).names if file else model.names
+    if file or model.record:
+        return class_names(file, plan)
     coco = read_names("data/coco.names")
     return coco if plan.heads and len(coco) == plan.classes else class_numbers(plan)

@@ -1,6 +1,5 @@
 """`import`: writes a YOLOv5 checkpoint or a timm classifier as Darknet's files."""
 
-import re
 from argparse import Namespace
 from pathlib import Path
 
@@ -8,25 +7,19 @@ from darknet_py.cfg.lint import extensions
 from darknet_py.cfg.plan import Plan
 from darknet_py.cli.output.terminal import say
 from darknet_py.cli.parser import size_overrides
-from darknet_py.errors import DarknetError, excerpt, warn
-from darknet_py.system.files import atomic_write
-from darknet_py.system.outputs import TEXT, WEIGHTS, Outputs
-from darknet_py.weights.format import Weights, write_weights
+from darknet_py.errors import DarknetError, warn
+from darknet_py.system.outputs import WEIGHTS, Outputs
+from darknet_py.weights.format import Weights
 from darknet_py.weights.importers.hugging_face import timm_file
 from darknet_py.weights.importers.timm import ARCHITECTURES, import_timm
 from darknet_py.weights.importers.yolov5 import import_yolov5
+from darknet_py.weights.model import Model, model_stem, save_model
 from darknet_py.weights.tools import write_backbone
 from darknet_py.zoo.mobile.models import DETECTOR_ENDING, backbone_length
 
-# A cfg or a names file may hold someone's edits, so none counts as an earlier output.
-_EDITABLE_TEXT = TEXT._replace(is_earlier_output=None)
-
 
 def run(arguments: Namespace) -> int:
-    stem = re.sub(r"\.(cfg|weights|names)$", "", arguments.name)
-    if re.split(r"[/\\]", stem)[-1] in ("", ".", ".."):
-        cause = f"{excerpt(arguments.name)} is a folder; NAME starts the three files' names"
-        raise DarknetError(f"{cause}, as in models/helmets")
+    stem = model_stem(arguments.name)
     if file := timm_file(arguments.checkpoint):
         _import_classifier(file, stem, arguments)
     else:
@@ -67,19 +60,9 @@ def _import_classifier(file: Path, stem: str, arguments: Namespace) -> None:
 
 
 def _write(plan: Plan, weights: Weights, names: list[str], stem: str, outputs: Outputs) -> None:
-    cfg, names_file = (outputs.claim(f"{stem}.{end}", _EDITABLE_TEXT) for end in ("cfg", "names"))
-    path = outputs.claim(f"{stem}.weights", WEIGHTS)
     # With no images seen, training from these weights starts at iteration 0.
-    write_weights(path, ((plan.layers[i], own) for i, own in weights.layers.items()), seen=0)
-    _write_text(cfg, plan.text())
-    _write_text(names_file, "".join(f"{name}\n" for name in names))
-
+    cfg, path, names_file = save_model(Model(plan, weights, names), stem, outputs)
     for extension in extensions(plan):
         warn(f"{extension.cause}, so Darknet and OpenCV cannot run this network", cfg)
     size = f"{plan.net.width}x{plan.net.height}"
     say(f"Wrote {cfg}, {path} and {names_file}: {size}, classes={plan.classes}.")
-
-
-def _write_text(path: Path, text: str) -> None:
-    with atomic_write(path) as file:
-        file.write(text.encode())

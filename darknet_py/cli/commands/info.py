@@ -5,15 +5,15 @@ from math import prod
 
 from darknet_py.cfg import layers
 from darknet_py.cfg.layer import IMAGE, Layer, Shape, array_kind, value_count
-from darknet_py.cfg.plan import load_plan
 from darknet_py.cli.output.terminal import say
 from darknet_py.cli.parser import size_overrides
+from darknet_py.weights.model import load_network
 
 _STATISTICS = ("mean", "variance")  # stored, but not learnt
 
 
 def info(arguments: Namespace) -> int:
-    plan = load_plan(arguments.cfg, size_overrides(arguments))
+    plan = load_network(arguments.cfg, size_overrides(arguments))
     rows = [("layer", "section", "", "input", "output", "parameters", "BFLOPs")]
     for layer, shape in zip(plan.layers, plan.shapes, strict=True):
         inputs = [layer.previous if i == IMAGE else plan.shapes[i] for i in layer.sources]
@@ -40,7 +40,7 @@ def info(arguments: Namespace) -> int:
 
 
 def ops(arguments: Namespace) -> int:
-    plan = load_plan(arguments.cfg, arguments.set)
+    plan = load_network(arguments.cfg, arguments.set)
     total = sum(map(_operations, plan.layers, plan.shapes))
     say(f"Floating Point Operations: {total}\nFloating Point Operations: {total / 1e9:.2f} Bn")
     return 0

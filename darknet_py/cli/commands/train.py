@@ -7,7 +7,7 @@ from argparse import Namespace
 from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from functools import partial
 
-from darknet_py.cfg.plan import Plan, load_plan
+from darknet_py.cfg.plan import Plan
 from darknet_py.cli.output.terminal import complain, discard_output
 from darknet_py.cli.output.training import Display, LogLines, ProgressBar
 from darknet_py.cli.parser import resume_command
@@ -17,16 +17,17 @@ from darknet_py.system.allocator import keep_freed_memory
 from darknet_py.system.signals import HANG_UP, handling_signals, stop_signals
 from darknet_py.train.config import TrainConfig, build_config
 from darknet_py.train.distributed.launch import train
+from darknet_py.weights.model import load_network
 
 
 def train_detector(arguments: Namespace) -> int:
-    plan = load_plan(arguments.cfg, arguments.set)
+    plan = load_network(arguments.cfg, arguments.set)
     plan.require_detector()
     return _train(config_of(arguments, plan, arguments.map, arguments.mAP_epochs), arguments)
 
 
 def train_classifier(arguments: Namespace) -> int:
-    plan = load_plan(arguments.cfg, arguments.set)
+    plan = load_network(arguments.cfg, arguments.set)
     plan.require_classifier()
     return _train(config_of(arguments, plan, arguments.topk), arguments)
 

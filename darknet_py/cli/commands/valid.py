@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -26,12 +27,11 @@ from darknet_py.system.progress import progress_bar
 
 
 def run(arguments: Namespace) -> int:
-    project = detector_project(arguments)
-    project = project._replace(plan=project.data.choosing_classes(project.plan))
+    project = detector_project(arguments).choosing_classes()
     data, names = project.data, project.names
     if (layer := project.plan.tree_layer) and layer.chosen_classes:
         names = [names[number] for number in layer.chosen_classes]  # in the order of map='s lines
-        project = project._replace(names=names)  # -classes chooses among these
+        project = replace(project, names=names)  # -classes chooses among these
     entry = data.entries.get("eval")
     style = entry.value.lower() if entry else "voc"
     if entry and style in ("bdd", "kitti"):

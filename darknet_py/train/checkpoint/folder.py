@@ -15,8 +15,9 @@ from darknet_py.cfg.plan import Plan
 from darknet_py.errors import DarknetError
 from darknet_py.system.files import file_errors
 from darknet_py.weights.format import read_seen
+from darknet_py.weights.record import ANCHORS_CFG as ANCHORS_CFG
+from darknet_py.weights.record import Record
 
-ANCHORS_CFG = ".anchors.cfg"
 _OWN_ENDINGS = (
     r"(?:_(\d+|last|best|final|ema)\.weights"
     r"|_last\.(?:next-)?state|_log\.csv|_tensorboard|\.anchors\.cfg)"
@@ -37,6 +38,7 @@ class BackupFolder:
         numbered = 10 * interval or (10000 if is_long_detector_run else 1000)
         self._numbered_every = data.count("saveweights", numbered)
         self._last_every = data.count("savelast", interval or 100)
+        self.record = Record.of(plan, data.class_names(plan), self._folder / plan.name)
         with file_errors("write checkpoints here", self._folder):
             self._folder.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self._folder).close()
@@ -72,8 +74,9 @@ class BackupFolder:
                     self._folder,
                 ) from None
         try:
+            written = "|".join([self._own_files, *(re.escape(x.name) for x in self.record.files)])
             for draft in self._folder.iterdir():  # of a run that was killed while it saved
-                if re.fullmatch(rf"\.{self._own_files}\.\d+\.part", draft.name):
+                if re.fullmatch(rf"\.(?:{written})\.\d+\.part", draft.name):
                     draft.unlink()
             yield
         finally:
@@ -100,6 +103,9 @@ class BackupFolder:
                 return None
             aside = self._folder / datetime.now().strftime("%Y-%m-%d_%H-%M-%S.%f")
             aside.mkdir()
+            # The record also stays, since it knows any copies of these weights too.
+            for file in filter(Path.exists, self.record.files):
+                shutil.copy2(file, aside / file.name)
             for file in files:
                 # The command that started this run should work again if the run dies early.
                 (shutil.copy2 if file in staying else shutil.move)(file, aside / file.name)

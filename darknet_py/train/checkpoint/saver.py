@@ -34,12 +34,14 @@ class CheckpointSaver:
     def __init__(self, folder: BackupFolder, plan: Plan) -> None:
         self._folder, self._plan = folder, plan
         self.last_saved: int | None = None  # the iteration of the `_last` that this run wrote
+        self._has_saved = False
 
     def save(self, tag: str | int, snapshot: Snapshot) -> None:
         """`tag` is "last", "final" or an iteration's number."""
         (weights, average, result), state = snapshot
         if tag == "last":
-            save_with_state(self._encoded(weights), state, self._path_for(tag, weights))
+            path = self._path_for(tag, weights)
+            save_with_state(self._recorded(weights), state, path)
             self.last_saved = state.iteration
             if average:
                 self.save_weights("ema", average)
@@ -47,13 +49,19 @@ class CheckpointSaver:
             self.save_weights(tag, result if tag == "final" else weights)
 
     def save_weights(self, tag: str | int, weights: Weights) -> None:
-        pieces = self._encoded(weights)
-        with atomic_write(self._path_for(tag, weights)) as file:
+        path, pieces = self._path_for(tag, weights), self._recorded(weights)
+        with atomic_write(path) as file:
             file.writelines(pieces)
 
-    def _encoded(self, weights: Weights) -> list[bytes]:
-        layers = zip(self._plan.layers, weights.layers.values(), strict=True)
-        return list(encode_weights(layers, weights.seen, weights.version))
+    def _recorded(self, weights: Weights) -> list[bytes]:
+        """The pieces of the file, which from now on the run's record knows."""
+        layers = ((x, weights.layers[x.index]) for x in self._plan.layers if x.arrays)
+        pieces = list(encode_weights(layers, weights.seen, weights.version))
+        self._folder.record.add(pieces)
+        if not self._has_saved:
+            self._folder.record.write_copies()
+            self._has_saved = True
+        return pieces
 
     def _path_for(self, tag: str | int, weights: Weights) -> Path:
         path, place = self._folder.path(tag), self._plan.net.place_of("learning_rate")

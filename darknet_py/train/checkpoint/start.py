@@ -1,6 +1,6 @@
 """The network and the iteration that a run starts from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -16,12 +16,13 @@ from darknet_py.data.classified import ClassifiedImages
 from darknet_py.data.dataset import Dataset
 from darknet_py.errors import DarknetError, warn
 from darknet_py.nn.network import Network
-from darknet_py.train.checkpoint.folder import ANCHORS_CFG
+from darknet_py.train.checkpoint.continuing import earlier_model, needs_new_schedule
 from darknet_py.train.checkpoint.state import State, read_state
 from darknet_py.train.config import TrainConfig
 from darknet_py.train.preflight import require_nothing_frozen
 from darknet_py.train.reporting.events import Callback
 from darknet_py.weights.format import CURRENT_VERSION, Version, Weights, read_weights
+from darknet_py.weights.record import ANCHORS_CFG
 from darknet_py.weights.transfer import with_kept_boxes
 
 
@@ -33,14 +34,29 @@ class Start:
     state: State | None
     seen: int  # images that count as trained on already
     seed: int
+    notes: tuple[str, ...] = ()  # what has been decided about the weights
+    # The starting weights, if they are a finished model for these very classes. A run that
+    # continues it must score better than it before it has a new best.
+    to_beat: Weights | None = None
 
 
 def read_start(config: TrainConfig) -> Start:
-    plan = config.plan
-    weights = read_weights(config.weights, plan) if config.weights else None
-    require_nothing_frozen(plan, weights.missing if weights else plan.layers)
-    seen = weights.seen if weights and not (config.clear or weights.trained_classes) else 0
-    state = read_state(weights.path) if weights and seen else None
+    plan, new_seed = config.plan, config.seed or 0
+    if not config.weights:
+        require_nothing_frozen(plan, plan.layers)
+        return Start(None, None, 0, new_seed)
+    earlier = earlier_model(config)
+    weights = earlier.weights if earlier else read_weights(config.weights, plan)
+    require_nothing_frozen(plan, weights.missing)
+    notes = earlier.notes if earlier else ()
+    to_beat = replace(weights, seen=0) if earlier and earlier.is_rival else None
+    is_changed = weights.trained_classes or (earlier and earlier.is_changed)
+    if config.clear or is_changed or not weights.seen:
+        return Start(weights, None, 0, new_seed, notes, None if config.clear else to_beat)
+    seen, state = weights.seen, read_state(weights.path)
+    if needs_new_schedule(plan, weights, state, earlier):
+        notes += ("These weights start a whole new schedule.",)
+        return Start(weights, None, 0, new_seed, notes, to_beat)
     done = plan.net.iterations_done(seen)
     # A run of ours may have been killed between its last _last and its _final.
     is_at_its_end = state and (state.iteration, state.max_batches) == (done, plan.net.max_batches)
@@ -94,7 +110,8 @@ def starting_network(
         network.load_weights(with_kept_boxes(weights, plan))
         if _has_the_same_anchors(weights, plan, start) and weights.version.is_stamped:
             version = weights.version
-        callback.on_note(_describe_loading(weights, plan, start))
+        for note in (_describe_loading(weights, plan, start), *start.notes):
+            callback.on_note(note)
         if plan.net.keep_boxes and weights.missing and not weights.trained_classes:
             callback.on_note("keep_boxes has nothing to keep; a whole detector is a better start.")
     else:

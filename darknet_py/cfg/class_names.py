@@ -1,0 +1,75 @@
+"""Finds the same class in two lists of names, such as a model's and a newer dataset's."""
+
+import re
+from collections.abc import Callable, Sequence
+from difflib import SequenceMatcher
+
+from darknet_py.errors import excerpt
+
+_LEAST_SIMILARITY = 0.75  # one wrong letter in four
+# Darknet's list of COCO's classes has VOC's words for these.
+_COCO_SYNONYMS = {
+    "motorbike": "motorcycle", "aeroplane": "airplane", "sofa": "couch", "tvmonitor": "tv",
+}  # fmt: skip
+
+
+def matching_classes(names: Sequence[str], others: Sequence[str]) -> dict[int, int]:
+    """For the number of each class in `names` that `others` has too, its number there.
+
+    Case and punctuation do not count. A name that is only spelt a little differently must also
+    have kept its place, or a goat would be taken for a boat. A list of mere numbers says nothing
+    about its classes, so it agrees with any other.
+    """
+    if are_numbers(names) or are_numbers(others):
+        return {number: number for number in range(min(len(names), len(others)))}
+    matches: dict[int, int] = {}
+    forms: tuple[Callable[[str], str], ...] = (str, _plain)
+    for form in forms:
+        taken, free = set(matches.values()), dict[str, list[int]]()
+        for number in reversed(range(len(others))):
+            if number not in taken:
+                free.setdefault(form(others[number]), []).append(number)
+        for number, name in enumerate(names):
+            if number not in matches and free.get(form(name)):
+                matches[number] = free[form(name)].pop()
+    taken = set(matches.values())
+    for number, (name, other) in enumerate(zip(names, others, strict=False)):
+        if number not in matches and number not in taken and _is_respelt(name, other):
+            matches[number] = number
+    return matches
+
+
+def same_classes(names: Sequence[str], others: Sequence[str]) -> bool:
+    """Whether the two lists have the same classes in the same order."""
+    unmoved = {number: number for number in range(len(names))}
+    return len(names) == len(others) and matching_classes(names, others) == unmoved
+
+
+def is_renaming(names: Sequence[str], others: Sequence[str]) -> bool:
+    """Whether `others` could be new names for the same classes: none that both have has moved."""
+    moves = (old != new for old, new in matching_classes(names, others).items())
+    return len(names) == len(others) and not any(moves)
+
+
+def are_numbers(names: Sequence[str]) -> bool:
+    return all(name == str(number) for number, name in enumerate(names))
+
+
+def some_names(names: Sequence[str]) -> str:
+    """The first few, for a message."""
+    more = f" and {len(names) - 5} more" if names[5:] else ""
+    return ", ".join(map(excerpt, names[:5])) + more
+
+
+def _plain(name: str) -> str:
+    plain = re.sub(r"(?<=\w)[\s_-]+(?=\w)", "", name).casefold()
+    return _COCO_SYNONYMS.get(plain, plain)
+
+
+def _is_respelt(name: str, other: str) -> bool:
+    """A longer name, such as no_mask for mask, or another digit, makes another class."""
+    name, other = _plain(name), _plain(other)
+    if abs(len(name) - len(other)) > 1 or re.findall(r"\d", name) != re.findall(r"\d", other):
+        return False
+    is_similar = SequenceMatcher(None, name, other).ratio() >= _LEAST_SIMILARITY
+    return is_similar or sorted(name) == sorted(other)

@@ -1,0 +1,155 @@
+"""NAME.model.json: the cfg and the names that give weights their meaning.
+
+A record knows its weights by their SHA-256. So it still knows a file that has been renamed, and
+does not know other bytes under the old name. It only ever grows, and it is written before the
+weights, so a kill between the two leaves no weights without their record.
+"""
+
+import hashlib
+import json
+import os
+import warnings
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from functools import cache, partial
+from pathlib import Path
+
+from darknet_py.cfg.plan import Plan, load_plan, parse_plan
+from darknet_py.cfg.size_note import Size, written_size
+from darknet_py.errors import DarknetError, DarknetWarning, warn
+from darknet_py.system.documents import expecting, load_json
+from darknet_py.system.files import atomic_write, file_errors
+from darknet_py.weights.format import read_weights
+
+RECORD_ENDING = ".model.json"
+ANCHORS_CFG = ".anchors.cfg"
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Record:
+    """One cfg and its names, and the weights files that go with them."""
+
+    path: Path = field(compare=False)
+    names: list[str]
+    written_size: Size  # in the cfg's file, before any overrides
+    cfg: list[str]  # with the overrides written in
+    weights: dict[str, int] = field(compare=False)  # each file's SHA-256 and its size in bytes
+
+    @classmethod
+    def of(cls, plan: Plan, names: Sequence[str], stem: Path) -> "Record":
+        """A record, without weights so far, that will be saved as STEM.model.json."""
+        # A saved file holds every array, even those that training did not load.
+        skipping = (x for x in plan.layers if x.dontload or x.dontloadscales)
+        keys = [f"{x.index}.{key}=0" for x in skipping for key in ("dontload", "dontloadscales")]
+        lines = (plan.with_keys(keys) if keys else plan).text().splitlines()
+        return cls(Path(f"{stem}{RECORD_ENDING}"), list(names), written_size(plan), lines, {})
+
+    def plan(self) -> Plan:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DarknetWarning)  # they were given before training
+            plan = parse_plan(self.cfg, self.path)
+        if len(self.names) != plan.classes:
+            cause = f"it has {len(self.names)} names for {plan.classes} classes; make them agree"
+            raise DarknetError(cause, self.path)
+        return plan
+
+    def add(self, pieces: Iterable[bytes]) -> None:
+        """Save the record, with the weights file that consists of these pieces."""
+        records = _read(self.path) if self.path.exists() else []
+        if not records or records[-1] != self:
+            records.append(replace(self, weights={}))
+        records[-1].weights.update([_fingerprint(pieces)])
+        models = [{k: v for k, v in asdict(x).items() if k != "path"} for x in records]
+        text = json.dumps({"version": _VERSION, "models": models}, indent=1, ensure_ascii=False)
+        with atomic_write(self.path) as file:
+            file.write(text.encode(errors="backslashreplace") + b"\n")
+
+    @property
+    def files(self) -> list[Path]:
+        """The record, and the copies of its cfg and names for programs that do not read it."""
+        stem = str(self.path).removesuffix(RECORD_ENDING)
+        return [self.path, Path(f"{stem}.trained.cfg"), Path(f"{stem}.trained.names")]
+
+    def write_copies(self) -> None:
+        for path, lines in zip(self.files[1:], (self.cfg, self.names), strict=True):
+            with atomic_write(path) as file:
+                file.write("".join(f"{line}\n" for line in lines).encode())
+
+
+def find_record(weights: Path, *near: Path) -> Record | None:
+    """The record of this very file, if it has one.
+
+    It is sought beside the file, and beside the `near` files, such as its project's cfg. A folder
+    called backup in those places is searched too, as people copy their best weights out of it.
+    """
+    if not os.path.isfile(weights):  # noqa: PTH113 (Path.is_file raises for a name that is too long)
+        return None
+    files = (weights, weights.resolve(), *near)
+    folders = {x.resolve(): x for file in files for x in (file.parent, file.parent / "backup")}
+    size, digest = weights.stat().st_size, cache(lambda: _fingerprint(_pieces(weights))[0])
+    for folder in folders.values():
+        # Two runs can give the same bytes under different names. The file's own run comes first.
+        paths = sorted(folder.glob(f"[!.]*{RECORD_ENDING}"), reverse=True)
+        paths.sort(key=lambda x: not weights.name.startswith(x.name.removesuffix(RECORD_ENDING)))
+        for record in (record for path in paths for record in reversed(_read(path))):
+            if size in record.weights.values() and digest() in record.weights:
+                return record
+    return None
+
+
+def record_checkpoints(folder: Path, plan: Plan, names: Sequence[str]) -> list[Path]:
+    """Record `plan` and `names` for those of its checkpoints in `folder` that have no record.
+
+    Returns them. Files that do not fit the plan are left alone.
+    """
+    stem, recorded = folder / plan.name, []
+    fitted = Path(f"{stem}{ANCHORS_CFG}")
+    for path in sorted(folder.glob("*_*.weights")):
+        if path.name.rpartition("_")[0] == plan.name and not find_record(path):
+            own = None
+            with suppress(DarknetError):
+                weights = read_weights(path, plan)
+                trained = load_plan(fitted) if weights.version.is_stamped else plan
+                weights.require(trained)
+                own = Record.of(trained, names, stem)
+            if own:
+                own.add(_pieces(path))
+                own.write_copies()
+                recorded.append(path)
+    return recorded
+
+
+def _read(path: Path) -> list[Record]:
+    try:
+        content = load_json(path)
+        with expecting("a model's record", path):
+            if int(content["version"]) <= _VERSION:
+                return [
+                    Record(
+                        path,
+                        [str(name) for name in model["names"]],
+                        dict(model["written_size"]),
+                        [str(line) for line in model["cfg"]],
+                        dict(model["weights"]),
+                    )
+                    for model in content["models"]
+                ]
+    except DarknetError as error:
+        warn(f"{error.cause}; its weights are taken as having no cfg and names", error.where)
+        return []
+    raise DarknetError("a later darknet-py wrote it; upgrade, or move it away", path)
+
+
+def _pieces(path: Path) -> Iterable[bytes]:
+    with file_errors("read it", path), path.open("rb") as file:
+        yield from iter(partial(file.read, 2**20), b"")
+
+
+def _fingerprint(pieces: Iterable[bytes]) -> tuple[str, int]:
+    digest, size = hashlib.sha256(), 0
+    for piece in pieces:
+        digest.update(piece)
+        size += len(piece)
+    return digest.hexdigest(), size
