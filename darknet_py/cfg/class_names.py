@@ -13,12 +13,14 @@ _COCO_SYNONYMS = {
 }  # fmt: skip
 
 
-def matching_classes(names: Sequence[str], others: Sequence[str]) -> dict[int, int]:
+def matching_classes(
+    names: Sequence[str], others: Sequence[str], respelt: bool = True
+) -> dict[int, int]:
     """For the number of each class in `names` that `others` has too, its number there.
 
-    Case and punctuation do not count. A name that is only spelt a little differently must also
-    have kept its place, or a goat would be taken for a boat. A list of mere numbers says nothing
-    about its classes, so it agrees with any other.
+    Case and punctuation do not count. With `respelt`, neither does a slip of one letter in a name
+    that has kept its place; anywhere else, a goat would be taken for a boat. A list of mere numbers
+    says nothing about its classes, so it agrees with any other.
     """
     if are_numbers(names) or are_numbers(others):
         return {number: number for number in range(min(len(names), len(others)))}
@@ -33,7 +35,7 @@ def matching_classes(names: Sequence[str], others: Sequence[str]) -> dict[int, i
             if number not in matches and free.get(form(name)):
                 matches[number] = free[form(name)].pop()
     taken = set(matches.values())
-    for number, (name, other) in enumerate(zip(names, others, strict=False)):
+    for number, (name, other) in enumerate(zip(names, others, strict=False) if respelt else ()):
         if number not in matches and number not in taken and _is_respelt(name, other):
             matches[number] = number
     return matches

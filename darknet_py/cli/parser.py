@@ -160,6 +160,9 @@ def _place_model(line: _Line) -> None:
     if ("cfg", "weights") not in pairwise(roles) or len(line.arguments) <= roles.index("cfg"):
         return
     word, *rest = line.arguments[roles.index("cfg") :]
+    if word.endswith(".weights") and rest and rest[0].endswith(".cfg"):
+        cause = "this is a weights file, where the cfg belongs"
+        raise DarknetError(f"{cause}; the order is {' '.join(usage).upper()}", word)
     if "output" in roles:
         has_weights = len(line.arguments) >= len(roles)
     else:

@@ -63,9 +63,13 @@ def load_engine(arguments: Namespace, project: Project) -> Engine:
     return settings.engine(project.plan, project.model.weights)
 
 
-def load_predictor(arguments: Namespace, project: Project) -> Predictor:
+def chosen_classes(arguments: Namespace, project: Project) -> frozenset[int] | None:
     wanted = [*typed_classes(arguments.classes, project.names)]
-    classes = class_ids(wanted, project.names) if wanted else None
+    return class_ids(wanted, project.names) if wanted else None
+
+
+def load_predictor(arguments: Namespace, project: Project) -> Predictor:
+    classes = chosen_classes(arguments, project)
     settings = DetectionSettings(runtime_of(arguments, project.data), arguments.nms_thresh, classes)
     engine = load_engine(arguments, project)
     if arguments.reads_labels:

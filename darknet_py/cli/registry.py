@@ -194,6 +194,14 @@ COMMANDS = {
         "cfg/yolov4-tiny.cfg yolov4-tiny.weights tiny.onnx -nms",
         "export:run",
     ),
+    "merge": Command(
+        "Join two detectors that share their first layers into NAME.cfg, NAME.weights and "
+        "NAME.names, which find the classes of both.",
+        "first second name",
+        ("overwrite", *_DEVICE, "backend"),
+        "yolov4-tiny backup/yolov4-tiny-raccoons_best.weights animals",
+        "merge:run",
+    ),
     "partial": Command(
         "Save a network's first layers, as a start for training.",
         "cfg weights output layers",

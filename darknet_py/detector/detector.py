@@ -38,6 +38,7 @@ from darknet_py.infer.runtime import Runtime
 from darknet_py.infer.settings import DetectionSettings, Trained, with_hier
 from darknet_py.infer.stream import stream_detections
 from darknet_py.media.images import ImageSource, decode_source, image_size, source_name
+from darknet_py.projects.unlisted import warn_of_unlisted_images
 from darknet_py.system.files import StrPath
 from darknet_py.system.paths import locate
 from darknet_py.system.progress import progress_bar
@@ -211,6 +212,7 @@ class Detector:
                 device=runtime.device,
                 precision=runtime.precision,
             )
+            warn_of_unlisted_images(config.data)
             callback = FunctionCallback(on_iteration, on_evaluation)
             if progress:
                 callback = stack.enter_context(
@@ -252,6 +254,8 @@ class Detector:
             raise DarknetError(f"points is 0, or a count such as 11 or 101, not {points}")
         data_file = load_data_file(data)
         predictor, names = self._predictor_for(data_file, nms, classes)
+        if not (valid or "valid" in data_file.entries):
+            warn("there is no line valid=, so this scores the training images", data_file.path)
         source = locate(os.fspath(valid)) if valid else None
         validation = load_validation_set(data_file, len(names), source=source)
         annotations = None if isinstance(coco, bool) or not coco else locate(os.fspath(coco))

@@ -42,6 +42,9 @@ def test_a_backbone_is_pretrained_cut_and_used_by_a_detector(darknet, colours):
     )
     guesses = darknet(f"classifier predict {TRAINED} photos/blue/0.jpg").out.splitlines()[1:]
     assert (len(guesses), guesses[0][:6]) == (2, "blue: ")
+    alone = darknet("classify backup/colours_final.weights photos/blue/0.jpg").out
+    assert alone.splitlines()[1] == guesses[0]
+    Path("backup/colours.model.json").unlink()
     numbered = darknet("classify colours.cfg backup/colours_final.weights photos/blue/0.jpg").out
     assert numbered.splitlines()[1] == guesses[0].replace("blue", "2")
 

@@ -45,8 +45,10 @@ def test_a_network_that_darknet_cannot_run_says_so(darknet):
     assert "activation=hard_swish, so Darknet and OpenCV cannot run" in result.err
 
 
-def test_a_checkpoint_in_place_of_the_cfg_names_the_command(darknet, best):
-    assert "darknet-py import" in darknet("detect best.pt dog.jpg", status=1).err
+def test_a_checkpoint_and_its_imported_weights_each_stand_alone(darknet, best):
+    darknet("import best.pt net")
+    assert darknet("info best.pt").out == darknet("info net.weights").out
+    assert darknet("info net.cfg").out == darknet("info net.weights").out
 
 
 def test_it_needs_no_torch(best):

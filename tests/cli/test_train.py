@@ -147,7 +147,8 @@ def test_continuing_with_a_larger_batch_overwrites_nothing(darknet, project):
     darknet(f"{TRAIN} {FINAL} -set net.batch=8")
     assert earlier < {path.read_bytes() for path in Path("backup").rglob("*.weights")}
     aside = {path.name for path in Path("backup").glob("*/*")}
-    assert aside == {"net_8.weights", "net_12.weights", "net_final.weights", "net_log.csv"}
+    record = {"net.model.json", "net.trained.cfg", "net.trained.names"}
+    assert aside == {"net_8.weights", "net_12.weights", "net_final.weights", "net_log.csv", *record}
 
 
 def test_a_backup_folder_that_cannot_be_made(darknet, project):

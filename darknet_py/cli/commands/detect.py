@@ -5,18 +5,19 @@ from argparse import Namespace
 from collections.abc import Generator
 from contextlib import ExitStack, closing
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from darknet_py.cfg.layers import GaussianYolo, Region, TreeRegion, Yolo
 from darknet_py.cli.inputs import InputImages, NamedImage
 from darknet_py.cli.output.darknet_text import detection_lines, json_frame, timing_line
 from darknet_py.cli.output.json_array import json_array
-from darknet_py.cli.output.labels import LabelSaver
 from darknet_py.cli.output.pictures import LATEST_PICTURE, PictureSaver
 from darknet_py.cli.output.summary import BatchSummary
 from darknet_py.cli.output.terminal import complain, say
-from darknet_py.cli.project import Project, detector_project, load_predictor
-from darknet_py.data.lists import find_label
+from darknet_py.cli.project import Project, chosen_classes, detector_project, load_predictor
+from darknet_py.data.lists import label_files
+from darknet_py.datasets.writers.predictions import Labelling, LabelSaver
 from darknet_py.detections import Detections, shown
 from darknet_py.errors import DarknetError, warn
 from darknet_py.infer.exported import ExportedModel
@@ -58,6 +59,8 @@ def run(arguments: Namespace) -> int:
             files.append_json(json_frame(frame_id, found, names, image.text))
             if files.labels:
                 files.labels.save(image.path, outcome.found)
+                if images.is_streamed:
+                    files.labels.flush()
             boxes = Detections.from_scored(found, *size, names)
             draw = partial(
                 draw_detections, outcome.image, boxes, captions=not arguments.no_captions
@@ -68,6 +71,8 @@ def run(arguments: Namespace) -> int:
                 with closing(Window(LATEST_PICTURE.stem)) as window:
                     window.show(draw())
                     window.wait_for_key()
+        if files.labels:
+            files.labels.flush()
     return 1 if images.unreadable else 0
 
 
@@ -117,7 +122,7 @@ class _ResultFiles:
         self._json = Path(arguments.out) if arguments.out else None
         if self._json:
             if not arguments.save_labels:
-                outputs.add_inputs(map(find_label, known))
+                outputs.add_inputs(chain.from_iterable(map(label_files, known)))
             outputs.claim(self._json, FRAMES_JSON)
             if self._json.suffix.lower() in IMAGE_SUFFIXES:
                 warn("-out writes JSON, whatever the name; -save_dir saves pictures", self._json)
@@ -127,18 +132,34 @@ class _ResultFiles:
         if arguments.save_labels:
             # These lie among the images if all is in one folder, and with labels they would train.
             own = [LATEST_PICTURE, Path("chart.png"), Path(f"chart_{project.plan.name}.png")]
-            self.labels = LabelSaver(outputs, arguments.overwrite, known, project.names, own)
-            stack.callback(self.labels.close)
+            self.labels = LabelSaver(_labelling(arguments, project), outputs, known, own)
+            stack.callback(_close_labels, self.labels)
         self.append_json = stack.enter_context(json_array(self._json))
 
     def protect(self, image: NamedImage) -> NamedImage:
         """Keep the outputs off an image that was not known at the start. Call it before reading."""
         self.pictures.restore(image.path)
-        self._outputs.add_inputs([image.path, None if self.labels else find_label(image.path)])
+        self._outputs.add_inputs([image.path, *([] if self.labels else label_files(image.path))])
         # The JSON replaces its old file only at the end, so this refusal still comes in time.
         if self._json and self._outputs.is_input(self._json):
             self._outputs.claim(self._json, FRAMES_JSON)
         return image
+
+
+def _labelling(arguments: Namespace, project: Project) -> Labelling:
+    has_names = arguments.data and "names" in project.data.entries
+    return Labelling(
+        project.names,
+        chosen_classes(arguments, project),
+        project.data.names() if has_names else project.names,
+        arguments.overwrite,
+        bool(project.plan.net.tile),
+    )
+
+
+def _close_labels(labels: LabelSaver) -> None:
+    if archive := labels.close():
+        complain("For CVAT", archive)
 
 
 def _is_watched(arguments: Namespace, images: InputImages) -> bool:

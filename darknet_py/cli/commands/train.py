@@ -13,6 +13,7 @@ from darknet_py.cli.output.training import Display, LogLines, ProgressBar
 from darknet_py.cli.parser import resume_command
 from darknet_py.evaluate.mean_ap import Criteria
 from darknet_py.media.serving import MjpegBroadcast
+from darknet_py.projects.unlisted import warn_of_unlisted_images
 from darknet_py.system.allocator import keep_freed_memory
 from darknet_py.system.signals import HANG_UP, handling_signals, stop_signals
 from darknet_py.train.config import TrainConfig, build_config
@@ -23,7 +24,10 @@ from darknet_py.weights.model import load_network
 def train_detector(arguments: Namespace) -> int:
     plan = load_network(arguments.cfg, arguments.set)
     plan.require_detector()
-    return _train(config_of(arguments, plan, arguments.map, arguments.mAP_epochs), arguments)
+    config = config_of(arguments, plan, arguments.map, arguments.mAP_epochs)
+    if os.environ.get("RANK", "0") == "0":
+        warn_of_unlisted_images(config.data)
+    return _train(config, arguments)
 
 
 def train_classifier(arguments: Namespace) -> int:

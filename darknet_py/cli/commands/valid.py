@@ -8,7 +8,7 @@ from pathlib import Path
 
 from darknet_py.cli.output.terminal import say
 from darknet_py.cli.project import detector_project, load_predictor
-from darknet_py.data.lists import find_label, read_image_list, require_a_readable_image
+from darknet_py.data.lists import label_files, read_image_list, require_a_readable_image
 from darknet_py.detections import Detections
 from darknet_py.errors import DarknetError
 from darknet_py.evaluate.submission import (
@@ -49,7 +49,7 @@ def run(arguments: Namespace) -> int:
     else:
         prefix = "comp4_det_test_" if arguments.out is None else arguments.out  # it may be empty
         paths = voc_paths(folder, prefix, names)
-    inputs = chain(project.files, [source], images, map(find_label, images))
+    inputs = chain(project.files, [source], images, chain.from_iterable(map(label_files, images)))
     outputs = Outputs(inputs, arguments.overwrite)
     for path in paths:
         outputs.claim(path, COCO_RESULTS if style == "coco" else VOC_RESULTS)

@@ -12,18 +12,18 @@ from darknet_py.system.files import atomic_write
 def json_array(path: Path | None) -> Iterator[Callable[[str], object]]:
     """Yields a function that appends one element, given as JSON text. Without a path it is idle.
 
-    Ctrl-C keeps what was appended; an error keeps the file that was there before.
+    Ctrl-C or a closed pipe keeps what was appended; an error keeps the file that was there before.
     """
     if not path:
         yield lambda _: None
         return
-    interrupt = None
+    interrupt: BaseException | None = None
     separators = chain([""], repeat(", \n"))
     with atomic_write(path) as file:
         file.write(b"[\n")
         try:
             yield lambda element: file.write((next(separators) + element).encode())
-        except KeyboardInterrupt as error:
+        except (KeyboardInterrupt, BrokenPipeError) as error:
             interrupt = error
         file.write(b"\n]\n")
     if interrupt:

@@ -1,0 +1,1 @@
+"""Writes label files, and what labelling tools need to open them."""

@@ -1,0 +1,62 @@
+"""The notes that tell a model's predictions from labels that a person has seen.
+
+Each run of -save_labels leaves `unreviewed-DATE.list` beside its label files, with a digest and a
+name for each. A file counts as reviewed once it is changed, or once its line or the note is deleted.
+"""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+from darknet_py.errors import DarknetError
+from darknet_py.system.files import file_errors, read_lines
+
+_VERSION = 1
+_HEADER = f"""\
+# Unreviewed labels, version {_VERSION}. A model wrote these files, so init never validates on them.
+# Edit a file, or delete its line here, to accept it. Delete this note to accept them all.
+"""
+
+
+def unreviewed(label_files: Iterable[Path]) -> set[Path]:
+    """Those of the files that still hold what -save_labels wrote, and that nobody has accepted."""
+    notes = cache(_read_notes)
+    return {
+        path
+        for path in label_files
+        if (digests := notes(path.parent).get(os.fsencode(path.name)))
+        and _digest(read_lines(path)) in digests
+    }
+
+
+def note_unreviewed(label_file: Path, lines: Iterable[str], date: str) -> None:
+    """Call this before writing the lines, so that no interruption leaves them without a note."""
+    path = label_file.with_name(f"unreviewed-{date}.list")
+    with file_errors("write it", path), path.open("ab") as file:
+        header = b"" if file.tell() else _HEADER.encode()
+        file.write(b"%s%s %s\n" % (header, _digest(lines), os.fsencode(label_file.name)))
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _read_notes(folder: Path) -> dict[bytes, set[bytes]]:
+    """The digests that are noted for each file's name. Names need not be UTF-8."""
+    noted: dict[bytes, set[bytes]] = {}
+    for path in folder.glob("unreviewed-*.list"):
+        with file_errors("read it", path):
+            content = path.read_bytes()
+        if (version := re.search(rb"^\W*Unreviewed labels, version (\d+)", content)) and int(
+            version[1]
+        ) > _VERSION:
+            raise DarknetError("a later darknet-py wrote it; upgrade, or move it away", path)
+        for digest, name in re.findall(rb"([0-9a-f]{16}) ([^\r\n]+)", content):
+            noted.setdefault(name, set()).add(digest)
+    return noted
+
+
+def _digest(lines: Iterable[str]) -> bytes:
+    """Other line ends, as git or an archive may leave them, are no edit."""
+    return hashlib.sha256(" ".join(" ".join(lines).split()).encode()).hexdigest()[:16].encode()
