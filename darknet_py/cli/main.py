@@ -25,7 +25,11 @@ _QUIET_OPENCV = {"OPENCV_LOG_LEVEL": "SILENT", "OPENCV_FFMPEG_LOGLEVEL": "-8"}
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command line, and return its exit status."""
-    words = list(sys.argv[1:] if argv is None else argv)
+    with _process_settings():
+        return _run(list(sys.argv[1:] if argv is None else argv))
+
+
+def _run(words: list[str]) -> int:
     is_verbose, advice = False, ""
     try:
         if words and words[0] in ("version", "-version", "--version"):
@@ -34,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if all(word in ("help", "-h", "-help", "--help", *GROUPS) for word in words):
             say(overview())
             return 0
-        with _process_settings(), _signals_as_ctrl_c():
+        with _signals_as_ctrl_c():
             command, arguments = parse_arguments(words)
             is_verbose, advice = arguments.verbose, order_advice(command, arguments)
             if "device" in command.flags:
@@ -59,9 +63,12 @@ def _process_settings() -> Iterator[None]:
         for name in _QUIET_OPENCV.keys() - os.environ.keys():
             os.environ[name] = _QUIET_OPENCV[name]
             stack.callback(os.environ.pop, name, None)
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            stack.callback(sys.stdout.reconfigure, errors=sys.stdout.errors)
-            sys.stdout.reconfigure(errors="backslashreplace")
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stack.callback(stream.reconfigure, encoding=stream.encoding, errors=stream.errors)
+                # Windows would write its code page into a pipe or a file, and we read only UTF-8.
+                encoding = stream.encoding if stream.isatty() else "utf-8"
+                stream.reconfigure(encoding=encoding, errors="backslashreplace")
         stack.enter_context(warnings.catch_warnings())
         _show_each_warning_once()
         yield

@@ -36,7 +36,7 @@ from darknet_py.infer.predictor import NMS_THRESH, Predictor
 from darknet_py.infer.renumbered import in_dataset_order
 from darknet_py.infer.runtime import Runtime
 from darknet_py.infer.settings import DetectionSettings, Trained, with_hier
-from darknet_py.infer.stream import stream_detections
+from darknet_py.infer.stream import StreamSource, stream_detections
 from darknet_py.media.images import ImageSource, decode_source, image_size, source_name
 from darknet_py.projects.unlisted import warn_of_unlisted_images
 from darknet_py.system.files import StrPath
@@ -154,23 +154,26 @@ class Detector:
 
     def stream(
         self,
-        source: StrPath | int,
+        source: StreamSource,
         conf: float = 0.25,
         nms: float | None = None,
         classes: ClassFilter | None = None,
         *,
         track: bool = False,
         lines: GivenLines = (),
+        fps: float | None = None,
+        insecure: bool = False,
     ) -> Generator[Detections, None, None]:
         """One result for each frame of a video, a URL or a camera, as `detector demo` finds it.
 
-        A folder, a pattern or a list file gives one result for each of its images.
+        A folder, a pattern, a list file or any iterable of images gives one result for each image,
+        at `fps` a second (default 25). `insecure` accepts any TLS certificate.
         `track` gives each object a `track_id`, and each result the `counts` so far. `lines` are
         (x1, y1, x2, y2) in pixels, whose crossings are counted; they turn `track` on.
         """
         require_fractions(conf=conf)
         predictor = self._predictor(nms, classes)
-        return stream_detections(predictor, source, self.names, conf, track, lines)
+        return stream_detections(predictor, source, self.names, conf, track, lines, fps, insecure)
 
     @naming_arguments()
     def train(

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from darknet_py.errors import DarknetError
-from darknet_py.system.files import StrPath, file_errors, make_folder
+from darknet_py.system.files import StrPath, file_errors, make_folder, require_writable
 
 MARK = "darknet-py"  # in a picture's or a video's comment, it tells our outputs from originals
 _START_BYTES = 4096
@@ -57,6 +57,17 @@ VOC_RESULTS = Kind("a list of VOC results", rb"[^\0\n]+( -?\d+\.\d+){5}\s")
 TEXT = Kind("text", _TEXT)
 
 
+class _NameTaken(DarknetError):
+    """Another file is in an output's way."""
+
+    reason = ""  # the cause without its remedy
+
+
+def without_remedy(error: DarknetError) -> str:
+    """The error's cause, for an output whose name the user cannot choose."""
+    return error.reason if isinstance(error, _NameTaken) else error.cause
+
+
 class Outputs:
     """The files that one command writes, checked against its inputs and against each other."""
 
@@ -65,6 +76,7 @@ class Outputs:
         self._unexamined: list[Iterable[StrPath | None]] = [inputs]
         self._inputs: dict[tuple[int, int] | None, StrPath] = {}
         self._claimed: dict[Path, Kind] = {}
+        self._writable: set[Path] = set()
 
     def add_inputs(self, paths: Iterable[StrPath | None]) -> None:
         """`paths` is read only once an output turns out to exist, so a long list costs nothing."""
@@ -94,26 +106,33 @@ class Outputs:
             if path.exists():
                 self._require_replaceable(path, kind)
         make_folder(path.parent)
-        if not os.access(target.parent, os.W_OK):
-            raise DarknetError("cannot write it: its folder is read-only", path)
+        if target.parent not in self._writable:
+            with file_errors("write in its folder", path):
+                require_writable(target.parent)
+            self._writable.add(target.parent)
         return path
 
     def _require_replaceable(self, path: Path, kind: Kind) -> None:
         if self.is_input(path):
-            raise DarknetError("this is an input of the command; choose another output name", path)
+            raise _taken("this is an input of the command", path)
         is_empty = path.stat().st_size == 0
         if not (is_empty or _starts_with(kind.start, path)):
-            cause = f"this is not {kind.name}, so it is not replaced; choose another output name"
-            raise DarknetError(cause, path)
+            raise _taken(f"this is not {kind.name}, so it is not replaced", path)
         if not os.access(path, os.W_OK):
-            raise DarknetError("this file is read-only; choose another output name", path)
+            raise _taken("this file is read-only", path)
         if self._overwrite:
             return
         if kind.is_earlier_output is None:
-            raise DarknetError("this file exists; choose another output name, or -overwrite", path)
+            raise _taken("this file exists", path, ", or -overwrite")
         if not (is_empty or kind.is_earlier_output(path)):
-            cause = f"this is {kind.name} that is no earlier output of this command"
-            raise DarknetError(f"{cause}; choose another output name, or -overwrite", path)
+            reason = f"this is {kind.name} that is no earlier output of this command"
+            raise _taken(reason, path, ", or -overwrite")
+
+
+def _taken(reason: str, path: Path, other_remedy: str = "") -> _NameTaken:
+    error = _NameTaken(f"{reason}; choose another output name{other_remedy}", path)
+    error.reason = reason
+    return error
 
 
 def mark_jpeg(jpeg: bytes) -> bytes:

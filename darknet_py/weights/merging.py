@@ -29,7 +29,7 @@ _REMEDY = "train the second from the first, with init -model MODEL -freeze"
 
 
 def merge_models(first: Model[Weights], second: Model[Weights], path: Path) -> Model[Weights]:
-    """One model that finds the boxes of both, with the first's classes first. `path` is its cfg's."""
+    """One model that finds the boxes of both, the first's classes first. `path` is its cfg's."""
     _require_mergeable(first, second)
     names = [*first.names, *second.names]
     merged = _MergedNetwork(first, len(names))
@@ -56,20 +56,21 @@ def shared_layers(first: Model[Weights], second: Model[Weights]) -> dict[int, in
         if not shared.keys() >= {*layer.sources, *(x for own in references for x in own)}:
             continue
         arrays = second.weights.layers.get(layer.index, {})
-        for other in readers.get(tuple(shared[x] for x in layer.sources), ()):
+        candidates = readers.get(tuple(shared[x] for x in layer.sources), [])
+        for other in candidates:
             theirs = first.weights.layers.get(other.index, {})
-            is_alike = meaning(layer) | _references(layer, shared) == meaning(other) | _references(
-                other
-            )
+            own_keys = meaning(layer) | _references(layer, shared)
+            is_alike = own_keys == meaning(other) | _references(other)
             if is_alike and all(np.array_equal(x, theirs[name]) for name, x in arrays.items()):
                 shared[layer.index] = other.index
+                candidates.remove(other)  # two routes may be alike, and each has its own readers
                 break
     del shared[IMAGE]
     return shared
 
 
 def require_yolo_outputs(model: Model[Weights]) -> None:
-    """Raise unless every head is a [yolo] after a plain convolution, which can take more classes."""
+    """Raise unless every head is a [yolo] after a convolution that can take more classes."""
     model.plan.require_detector()
     model.weights.require(model.plan)
     for head in model.plan.heads:

@@ -2,16 +2,15 @@
 
 import os
 import shutil
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from darknet_py.errors import DarknetError, warn
 from darknet_py.media.images import Pixels, encode_jpeg
-from darknet_py.system.files import atomic_write, file_errors, make_folder
-from darknet_py.system.outputs import MARKED_PICTURE, PICTURE, Outputs, mark_jpeg
+from darknet_py.system.files import atomic_write, file_errors, make_folder, numbered_names
+from darknet_py.system.outputs import MARKED_PICTURE, PICTURE, Outputs, mark_jpeg, without_remedy
 
 LATEST_PICTURE = Path("predictions.jpg")
 
@@ -28,7 +27,8 @@ class PictureFolder:
         with suppress(ValueError):  # there is no image, or they lie on several drives
             self._root = Path(os.path.commonpath({_absolute(image).parent for image in images}))
         self._pictures: dict[Path, Path] = {}
-        self._uses: Counter[str] = Counter()  # of each name, whatever its case
+        self._taken: set[str] = set()  # whatever their case
+        self._untried: dict[Path, Iterator[str]] = {}
 
     def picture_of(self, image: Path) -> Path:
         source = _absolute(image)
@@ -42,11 +42,10 @@ class PictureFolder:
 
     def _unused(self, wanted: Path) -> Path:
         """x.png and x.jpg get the pictures x.jpg and x_2.jpg."""
-        picture, key = wanted, str(wanted).casefold()
-        while self._uses[str(picture).casefold()]:
-            self._uses[key] += 1
-            picture = wanted.with_stem(f"{wanted.stem}_{self._uses[key]}")
-        self._uses[str(picture).casefold()] = 1
+        stems = self._untried.setdefault(wanted, numbered_names(wanted.stem))
+        pictures = map(wanted.with_stem, stems)
+        picture = next(x for x in pictures if str(x).casefold() not in self._taken)
+        self._taken.add(str(picture).casefold())
         return picture
 
 
@@ -85,7 +84,7 @@ class PictureSaver:
             if draw:
                 self._write(self._outputs.claim(LATEST_PICTURE, PICTURE), draw())
         except DarknetError as error:  # nobody asked for this picture, so it stops nothing
-            warn(f"the picture is not saved: {error.cause.partition(';')[0]}", error.where)
+            warn(f"the picture is not saved: {without_remedy(error)}", error.where)
 
     def restore(self, image: Path) -> None:
         """If a picture has taken the place of `image`, put the original back."""
@@ -106,7 +105,7 @@ class PictureSaver:
         target = Path(os.path.realpath(path))
         if self._is_streamed and target not in self._originals:
             self._originals[target] = self._copy_aside(target) if target.is_file() else None
-        with atomic_write(path) as file:
+        with atomic_write(path, durable=False) as file:
             file.write(mark_jpeg(encode_jpeg(picture)))
 
     def _copy_aside(self, path: Path) -> Path:

@@ -1,5 +1,6 @@
 """Prints to the terminal. Control characters in a user's text, such as a path, are escaped."""
 
+import errno
 import os
 import re
 import sys
@@ -14,9 +15,14 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda control: f"\\x{ord(control[0]):02x}", text)
 
 
-def say(text: str) -> None:
-    """Print a line on stdout."""
-    print(printable(text), flush=True)
+def say(text: str, end: str = "\n") -> None:
+    """Print a line on stdout. Raises BrokenPipeError if its reader has gone."""
+    try:
+        print(printable(text), end=end, flush=True)
+    except OSError as error:
+        if error.errno == errno.EINVAL:  # Windows' word for it
+            raise BrokenPipeError from error
+        raise
 
 
 def clear_screen() -> None:

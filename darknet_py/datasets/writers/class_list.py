@@ -6,7 +6,7 @@ from pathlib import Path
 from darknet_py.cfg.class_names import are_numbers, matching_classes, some_names
 from darknet_py.cfg.data_file import load_names, read_names
 from darknet_py.errors import DarknetError, warn
-from darknet_py.system.documents import expecting, load_yaml
+from darknet_py.system.documents import load_yaml
 from darknet_py.system.files import atomic_write
 from darknet_py.system.outputs import TEXT, Outputs
 
@@ -32,11 +32,15 @@ class ClassList:
         self.path = folder / CLASS_LIST
         own = _distinct(read_names(self.path)) if self.path.is_file() else []
         names = _distinct(names)
-        old = _distinct(_project_names(folder) or fallback) if are_numbers(own) else own
-        old = [*old, *own[len(old) :]]
-        if are_numbers(names) or are_numbers(old):  # a class without a name keeps its number
-            old = [*(names if are_numbers(old) else old)]
-            old += max(names, own, key=len)[len(old) :]
+        old = _distinct(_project_names(folder, fallback)) if are_numbers(own) else own
+        # How many classes the labels that exist are known to have. Without a list that is 0.
+        self.known = len(old)
+        old = old or _distinct(fallback)
+        if are_numbers(old):
+            old = names
+        if are_numbers(names) or are_numbers(own):  # a class without a name keeps its number
+            numbered = max((x for x in (names, own) if are_numbers(x)), key=len)
+            old = [*old, *numbered[len(old) :]]
         self.numbers = matching_classes(names, old)
         added = [number for number in sorted(wanted) if number not in self.numbers]
         self.numbers |= {number: place for place, number in enumerate(added, len(old))}
@@ -57,7 +61,7 @@ class ClassList:
             warn(f"the detector's {some_names(self._added)} are added at its end", self.path)
 
 
-def _project_names(folder: Path) -> list[str]:
+def _project_names(folder: Path, preferred: Sequence[str]) -> list[str]:
     """The names in the nearest folder that has any, from `folder` up."""
     for place in (folder.resolve(), *folder.resolve().parents[:_LEVELS]):
         files = [x for x in (place / CLASS_LIST, *sorted(place.glob("[!.]*.names"))) if x.is_file()]
@@ -65,6 +69,8 @@ def _project_names(folder: Path) -> list[str]:
         files = [x for x in files if not x.with_suffix(".weights").exists()]
         found = {x: read_names(x) for x in files} | _yaml_names(place / "data.yaml")
         if found := {path: names for path, names in found.items() if not are_numbers(names)}:
+            if list(preferred) in found.values():
+                return list(preferred)
             longest = max(found, key=lambda path: len(found[path]))
             for path, names in found.items():
                 if names != found[longest][: len(names)]:
@@ -79,11 +85,8 @@ def _yaml_names(path: Path) -> dict[Path, list[str]]:
     names = content.get("names") if isinstance(content, dict) else None
     if not isinstance(names, list | dict):
         return {}
-    with expecting("a dataset's YAML file", path):
-        if not all(
-            isinstance(x, str) for x in (names.values() if isinstance(names, dict) else names)
-        ):
-            raise TypeError("a class's name is not text")
+    if not all(isinstance(x, str) for x in (names.values() if isinstance(names, dict) else names)):
+        raise DarknetError("a class's name is not text", path)
     return {path: load_names(names)}
 
 

@@ -13,7 +13,6 @@ import numpy as np
 from darknet_py.boxes.geometry import Floats, from_corners, to_corners
 from darknet_py.boxes.nms import survivors
 from darknet_py.boxes.scored import ScoredBoxes
-from darknet_py.cfg.data_file import MAX_CLASSES
 from darknet_py.data.labels import CLASS, read_labels
 from darknet_py.data.lists import label_to_write
 from darknet_py.datasets.writers.class_list import CLASS_LIST, ClassList
@@ -22,7 +21,7 @@ from darknet_py.datasets.writers.label_lines import DECIMALS, label_lines
 from darknet_py.datasets.writers.unreviewed import note_unreviewed
 from darknet_py.errors import DarknetError, counted, warn
 from darknet_py.system.files import atomic_write, file_errors, make_folder, read_lines
-from darknet_py.system.outputs import TEXT, Outputs
+from darknet_py.system.outputs import TEXT, Outputs, without_remedy
 
 _OLD_LABELS = ".old-labels"  # hidden, so that nothing reads the copies in it as labels
 _SAME_OBJECT = 0.8  # the IoU above which boxes of two classes, joined from tiles, are one
@@ -105,13 +104,18 @@ class LabelSaver:
         try:
             write_cvat_archive(self._labels, self._shared_names(), self._outputs)
         except DarknetError as error:  # the labels themselves are saved, so this stops nothing
-            warn(f"the archive for CVAT is not saved: {error.cause}", error.where)
+            warn(f"the archive for CVAT is not saved: {without_remedy(error)}", error.where)
             return None
         return CVAT_ARCHIVE
 
     def _add(self, path: Path, boxes: list[tuple[int, list[float]]], classes: set[int]) -> None:
         """Give a file those of the `classes` that it lacks. `overwrite` replaces the others too."""
-        labels = read_labels(path, MAX_CLASSES)
+        if not (known := self._class_list(path.parent).known):
+            cause = (
+                f"to add a class to it, list the classes it has in a {CLASS_LIST} beside it"
+            )
+            raise DarknetError(cause, path)
+        labels = read_labels(path, known)
         if labels.errors:
             raise labels.errors[0]
         lines, drawn = read_lines(path), set(labels.truths[:, CLASS].astype(int).tolist())

@@ -1,7 +1,7 @@
 """The notes that tell a model's predictions from labels that a person has seen.
 
-Each run of -save_labels leaves `unreviewed-DATE.list` beside its label files, with a digest and a
-name for each. A file counts as reviewed once it is changed, or once its line or the note is deleted.
+Each run of -save_labels leaves `DATE.unreviewed` beside its label files, with a digest and a
+name for each. A file is reviewed once it is changed, or once its line or the note is deleted.
 """
 
 import hashlib
@@ -14,6 +14,7 @@ from pathlib import Path
 from darknet_py.errors import DarknetError
 from darknet_py.system.files import file_errors, read_lines
 
+NOTE_SUFFIX = ".unreviewed"
 _VERSION = 1
 _HEADER = f"""\
 # Unreviewed labels, version {_VERSION}. A model wrote these files, so init never validates on them.
@@ -34,7 +35,7 @@ def unreviewed(label_files: Iterable[Path]) -> set[Path]:
 
 def note_unreviewed(label_file: Path, lines: Iterable[str], date: str) -> None:
     """Call this before writing the lines, so that no interruption leaves them without a note."""
-    path = label_file.with_name(f"unreviewed-{date}.list")
+    path = label_file.with_name(f"{date}{NOTE_SUFFIX}")
     with file_errors("write it", path), path.open("ab") as file:
         header = b"" if file.tell() else _HEADER.encode()
         file.write(b"%s%s %s\n" % (header, _digest(lines), os.fsencode(label_file.name)))
@@ -45,12 +46,11 @@ def note_unreviewed(label_file: Path, lines: Iterable[str], date: str) -> None:
 def _read_notes(folder: Path) -> dict[bytes, set[bytes]]:
     """The digests that are noted for each file's name. Names need not be UTF-8."""
     noted: dict[bytes, set[bytes]] = {}
-    for path in folder.glob("unreviewed-*.list"):
+    for path in folder.glob(f"*{NOTE_SUFFIX}"):
         with file_errors("read it", path):
             content = path.read_bytes()
-        if (version := re.search(rb"^\W*Unreviewed labels, version (\d+)", content)) and int(
-            version[1]
-        ) > _VERSION:
+        version = re.search(rb"^\W*Unreviewed labels, version (\d{1,9})", content)
+        if version and int(version[1]) > _VERSION:
             raise DarknetError("a later darknet-py wrote it; upgrade, or move it away", path)
         for digest, name in re.findall(rb"([0-9a-f]{16}) ([^\r\n]+)", content):
             noted.setdefault(name, set()).add(digest)

@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -13,7 +12,7 @@ from filelock import FileLock, Timeout
 from darknet_py.cfg.data_file import DataFile
 from darknet_py.cfg.plan import Plan
 from darknet_py.errors import DarknetError
-from darknet_py.system.files import file_errors
+from darknet_py.system.files import file_errors, require_writable
 from darknet_py.weights.format import read_seen
 from darknet_py.weights.record import ANCHORS_CFG as ANCHORS_CFG
 from darknet_py.weights.record import Record
@@ -41,7 +40,7 @@ class BackupFolder:
         self.record = Record.of(plan, data.class_names(plan), self._folder / plan.name)
         with file_errors("write checkpoints here", self._folder):
             self._folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=self._folder).close()
+            require_writable(self._folder)
 
     def path(self, tag: str | int) -> Path:
         return self._folder / f"{self._name}_{tag}.weights"

@@ -1,0 +1,1 @@
+from darknet_py.datasets.writers.cvat_archive import CVAT_ARCHIVE as CVAT_ARCHIVE
