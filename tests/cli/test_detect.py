@@ -246,7 +246,7 @@ def test_save_labels_keeps_existing_files_unless_told(darknet, project):
     Path("set/old.txt").write_text("mine")
     assert "-overwrite replaces" in darknet(f"{TEST} set -save_labels").err
     assert Path("set/old.txt").read_text() == "mine"
-    assert re.fullmatch(r"([012]( -?\d\.\d{4}){4}\n)+", Path("set/new.txt").read_text())
+    assert re.fullmatch(r"([012]( -?\d\.\d{6}){4}\n)+", Path("set/new.txt").read_text())
     darknet(f"{TEST} set -save_labels -overwrite")
     assert Path("set/old.txt").read_text() == Path("set/new.txt").read_text()
 

@@ -45,6 +45,10 @@ def boxes(result):
     return lines
 
 
+def precisions(classes):
+    return {name: figures["ap"] for name, figures in classes.items()}
+
+
 def run(darknet, weights=FINAL, flags=""):
     return darknet(
         f"detector test net.data net.cfg {weights} image.png -ext_output -thresh .1 {flags}"
@@ -169,16 +173,16 @@ def test_an_older_model_and_its_export_are_scored_by_name(darknet, trained):
     Path("image.txt").write_text("".join(f"{newer.index(NAMES[int(n)])} {x}\n" for n, x in rows))
     write_names(newer)
     rewrite_cfg(*class_keys(load_plan("net.cfg"), 4))
-    expected = {x["name"]: x["ap"] for x in before["classes"]} | {"cap": 0}
+    expected = precisions(before["classes"]) | {"cap": 0}
     assert max(expected.values()) > 0.5
     for model in (f"net.cfg {FINAL}", FINAL, "old.onnx"):
         result = darknet(f"detector map net.data {model} -out score.json")
         assert "it cannot find 'cap'" in result.err
         classes = json.loads(Path("score.json").read_text())["classes"]
-        assert {x["name"]: x["ap"] for x in classes} == pytest.approx(expected)
+        assert precisions(classes) == pytest.approx(expected)
     with pytest.warns(DarknetWarning, match="by name"):
         classes = Detector(FINAL).val("net.data").to_dict()["classes"]
-    assert {x["name"]: x["ap"] for x in classes} == pytest.approx(expected)
+    assert precisions(classes) == pytest.approx(expected)
 
     named = darknet("detector test net.data old.onnx image.png -ext_output -thresh .1")
     assert "it keeps its own" in named.err

@@ -76,7 +76,7 @@ def test_a_kill_at_every_step_of_a_save(darknet, often, monkeypatch, keys):
     flags = f"{keys} -set net.max_batches=4 -set net.steps=3 -map -workers 0"
     darknet(f"{TRAIN} start.weights {flags}")
     expected = outcome()
-    for count in range(2, 8):
+    for count in range(5, 14):  # the record, its two copies, the state and the weights come first
         with monkeypatch.context() as patch, pytest.raises(Killed):
             die_at_rename(patch, count)
             darknet(f"{TRAIN} start.weights {flags}")
@@ -86,7 +86,7 @@ def test_a_kill_at_every_step_of_a_save(darknet, often, monkeypatch, keys):
         assert outcome() == expected
 
 
-@pytest.mark.parametrize("saves_before", [3, 4])
+@pytest.mark.parametrize("saves_before", [5, 6, 7])
 def test_a_full_disk_leaves_the_checkpoint_whole(darknet, often, monkeypatch, saves_before):
     monkeypatch.setattr("darknet_py.train.reporting.chart.save_chart", lambda *_: b"")
     darknet(f"{TRAIN} start.weights")

@@ -159,6 +159,9 @@ def test_auto_anchor_writes_the_cfg_and_the_old_one_is_caught(darknet, project):
     assert "New anchors suit 100.0% of the boxes" in darknet(line % "start.weights").out
     final = Path("backup/net_final.weights").read_bytes()
     Path("moved.weights").write_bytes(final)
+    with pytest.warns(UserWarning, match="the weights' own cfg is used"):
+        Detector("net.cfg", "moved.weights")
+    Path("backup/net.model.json").unlink()
     with pytest.raises(DarknetError, match=r"other anchors .* net\.anchors\.cfg"):
         Detector("net.cfg", "moved.weights")
     assert "other anchors" in darknet(f"{TRAIN} backup/net_last.weights", status=1).err

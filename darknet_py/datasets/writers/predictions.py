@@ -111,9 +111,7 @@ class LabelSaver:
     def _add(self, path: Path, boxes: list[tuple[int, list[float]]], classes: set[int]) -> None:
         """Give a file those of the `classes` that it lacks. `overwrite` replaces the others too."""
         if not (known := self._class_list(path.parent).known):
-            cause = (
-                f"to add a class to it, list the classes it has in a {CLASS_LIST} beside it"
-            )
+            cause = f"to add a class to it, list the classes it has in a {CLASS_LIST} beside it"
             raise DarknetError(cause, path)
         labels = read_labels(path, known)
         if labels.errors:
