@@ -208,7 +208,7 @@ def test_letter_box_holds_in_training_and_in_its_scores(darknet, project):
     expected, results = Path("backup/net_final.weights").read_bytes(), []
     detector = Detector("net.cfg", "start.weights", device="cpu", letter_box=True)
     assert detector.train("net.data", on_evaluation=results.append).read_bytes() == expected
-    stretched = Detector("net.cfg", detector.weights, device="cpu")
+    stretched = Detector(detector.weights, set={"net.letter_box": 0}, device="cpu")
     scores = results[-1].details, detector.val("net.data"), stretched.val("net.data")
     in_training, afterwards, if_stretched = (score.false_positives.tolist() for score in scores)
     assert in_training == afterwards != if_stretched

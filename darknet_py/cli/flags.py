@@ -87,7 +87,7 @@ FLAGS: dict[str, dict[str, Any]] = {
         whole_number,
         None,
         "MB",
-        "keep decoded images if all fit in this, per device (default: 2000)",
+        "memory for decoded images, per device; as many as fit are kept (default: 2000)",
     ),
     "compile": _switch("compile the training step even if the run is too short to repay it"),
     "tensorboard": _switch("write TensorBoard's events beside the weights"),
@@ -109,7 +109,9 @@ FLAGS: dict[str, dict[str, Any]] = {
         "with a tree of classes (YOLO9000), name the most specific class that is likelier than "
         "this (default: 0.5)",
     ),
-    "classes": _many("A,B", "only these classes, by name or by number"),
+    "classes": _many(
+        "A,B", "only these classes, by name or number; -save_labels adds them to files"
+    ),
     "tile": _value(
         whole_number,
         None,

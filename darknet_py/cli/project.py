@@ -11,11 +11,13 @@ from darknet_py.cfg.plan import Plan
 from darknet_py.cli.parser import size_overrides
 from darknet_py.errors import DarknetError
 from darknet_py.infer.backends.engine import Engine
+from darknet_py.infer.exported import ExportedModel
 from darknet_py.infer.model import Runnable, open_model
 from darknet_py.infer.predictor import Predictor
 from darknet_py.infer.renumbered import in_dataset_order
 from darknet_py.infer.runtime import Runtime
 from darknet_py.infer.settings import DetectionSettings, with_hier
+from darknet_py.system.paths import or_bundled
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Project:
     """What a command that runs a trained network has read."""
 
     data: DataFile
+    cfg: Path  # as it was given, even if the weights' own has taken its place
     model: Runnable
     names: list[str]  # of the results: the model's, or in a command that scores it the dataset's
 
@@ -33,8 +36,9 @@ class Project:
     @property
     def files(self) -> list[Path]:
         """No output may replace one of these."""
-        record = [self.model.record] if self.model.record else []
-        return [*self.data.files, self.plan.path, self.model.weights.path, *record]
+        weights, record = self.model.weights, [self.model.record] if self.model.record else []
+        own = weights.file.paths if isinstance(weights, ExportedModel) else [weights.path]
+        return [*self.data.files, self.cfg, *own, *record]
 
     def choosing_classes(self) -> "Project":
         """As `valid` runs it: the .data file may choose among the classes of a tree."""
@@ -83,23 +87,24 @@ def _project(arguments: Namespace, is_detector: bool) -> Project:
     model = open_model(arguments.cfg, arguments.weights, overrides)
     model = replace(model, plan=with_hier(model.plan, arguments.hier))
     model.plan.require_detector() if is_detector else model.plan.require_classifier()
+    cfg = or_bundled(arguments.cfg)
     if data is None:
-        return _usual_project(model)
+        return _usual_project(cfg, model)
     if not model.has_names:
         model = replace(model, names=data.class_names(model.plan))
     elif data.entries.keys() & {"names", "labels"}:
         names = data.names()
         if arguments.reads_labels and not model.accepts(names):
-            return Project(data, model, names)
+            return Project(data, cfg, model, names)
         model = model.named(names, data.path)
-    return Project(data, model, model.names)
+    return Project(data, cfg, model, model.names)
 
 
-def _usual_project(model: Runnable) -> Project:
+def _usual_project(cfg: Path, model: Runnable) -> Project:
     """`detect` and `classify` name no .data file. Darknet takes these, and so do we if they fit."""
     data = DataFile(Path("cfg/coco.data" if model.plan.heads else "cfg/imagenet1k.data"), {})
     with suppress(DarknetError):
         data = load_data_file(data.path)
         if not (model.has_names or model.record):
             model = replace(model, names=data.class_names(model.plan))
-    return Project(data, model, model.names)
+    return Project(data, cfg, model, model.names)

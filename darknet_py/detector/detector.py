@@ -196,8 +196,8 @@ class Detector:
         callback stops the run by returning True. The detector takes on the new weights, whose path
         is returned.
         """
-        from darknet_py.detector.progress import ProgressCallback
         from darknet_py.train.distributed.launch import train
+        from darknet_py.train.reporting.progress import ProgressView
 
         require_counts(seed=seed, workers=workers)
         own = self._own_weights("train") if self._loaded else None
@@ -216,11 +216,8 @@ class Detector:
                 precision=runtime.precision,
             )
             warn_of_unlisted_images(config.data)
-            callback = FunctionCallback(on_iteration, on_evaluation)
-            if progress:
-                callback = stack.enter_context(
-                    closing(ProgressCallback(on_iteration, on_evaluation))
-                )
+            view = stack.enter_context(closing(ProgressView(on_stderr=True))) if progress else None
+            callback = FunctionCallback(on_iteration, on_evaluation, view)
             outcome = train(config, callback, callback.stopping_on_ctrl_c)
         if outcome.is_leader:
             model = with_cfg(outcome.plan, outcome.weights)

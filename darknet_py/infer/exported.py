@@ -1,7 +1,7 @@
-"""Runs an ONNX file that `export` wrote, so that a user can try and score what they ship."""
+"""Runs a file that `export` wrote, so that a user can try and score what they ship."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -9,16 +9,15 @@ import numpy as np
 from darknet_py.boxes.geometry import Floats
 from darknet_py.cfg.layers.heads import FIRST_CLASS
 from darknet_py.cfg.plan import Plan, load_plan, parse_plan
-from darknet_py.errors import DarknetError, Place, excerpt, first_line, is_out_of_memory, warn
-from darknet_py.graph.builder import MOST_BYTES
-from darknet_py.graph.interface import Interface, read_interface
+from darknet_py.errors import DarknetError, Place, excerpt, warn
+from darknet_py.graph.interface import Interface
 from darknet_py.graph.layouts import engine_rows
-from darknet_py.infer.backends import onnxruntime, openvino
 from darknet_py.infer.backends.engine import Engine, Session
-from darknet_py.infer.backends.sessions import SessionFactory, SharedSession, parallel_streams
+from darknet_py.infer.backends.sessions import SharedSession, parallel_streams
+from darknet_py.infer.exported_files import ExportedFile, read_exported_file
 from darknet_py.infer.runtime import Runtime
 from darknet_py.media.images import Pixels
-from darknet_py.system.files import StrPath, read_bytes
+from darknet_py.system.files import StrPath
 
 _NMS_KEYS = ("nms_kind", "beta_nms", "soft_nms_sigma")  # of a head's keys, those outside the graph
 
@@ -28,7 +27,7 @@ class ExportedModel:
     """An exported file's content, and what it says of its input and outputs."""
 
     path: Path
-    content: bytes = field(repr=False)
+    file: ExportedFile
     interface: Interface
 
     @property
@@ -75,16 +74,9 @@ class ExportedModel:
             cause = "its precision was fixed by export; leave out the precision, or export it again"
             raise DarknetError(cause, self.path)
         if runtime.device not in ("auto", "cpu") or runtime.backend == "torch":
-            cause = "an exported model runs here only on the CPU, in onnxruntime or openvino"
+            cause = "an exported model runs here only on the CPU, in its format's own runtime"
             raise DarknetError(cause, self.path)
-        session = SharedSession(lambda: self.content, session_factory(runtime.backend))
-        try:
-            session.prepare()
-        except Exception as error:  # each runtime has exception classes of its own
-            if is_out_of_memory(error):
-                raise
-            raise DarknetError(f"cannot load it: {first_line(error)}", self.path) from error
-        return ExportedEngine(plan, self, session)
+        return ExportedEngine(plan, self, self.file.session(runtime.backend))
 
     def _stand_in(self, overrides: list[str]) -> Plan:
         own, classes = self.interface, len(self.interface.names)
@@ -105,25 +97,13 @@ class ExportedModel:
 
 
 def read_exported(path: StrPath) -> ExportedModel:
-    """Raises unless this is an ONNX file from `export`, of this release or an earlier one."""
+    """Raises unless this is a file from `export`, of this release or an earlier one."""
     path = Path(path)
-    if path.suffix.lower() != ".onnx":
-        raise DarknetError("of the exported formats only ONNX runs here; export a .onnx file", path)
-    content = read_bytes(path, MOST_BYTES)
-    interface = read_interface(content, path)
-    if interface.has_tree:
+    file = read_exported_file(path)
+    if file.interface.has_tree:
         cause = "its scores do not say which class of the tree to choose; run the cfg and weights"
         raise DarknetError(cause, path)
-    return ExportedModel(path, content, interface)
-
-
-def session_factory(backend: str = "auto") -> SessionFactory:
-    """`auto` is ONNX Runtime, the format's usual one, on any Python that it has a build for."""
-    if backend == "auto" and onnxruntime.BACKEND.is_installed:
-        backend = "onnxruntime"
-    if Runtime("cpu", "int8", backend).chosen_backend() == "openvino":
-        return openvino.openvino_session
-    return onnxruntime.onnxruntime_session
+    return ExportedModel(path, file, file.interface)
 
 
 def run_in_batches(session: Session, inputs: Floats, batch: int | None) -> list[list[Floats]]:

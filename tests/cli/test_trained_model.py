@@ -174,7 +174,7 @@ def test_an_older_model_and_its_export_are_scored_by_name(darknet, trained):
     write_names(newer)
     rewrite_cfg(*class_keys(load_plan("net.cfg"), 4))
     expected = precisions(before["classes"]) | {"cap": 0}
-    assert max(expected.values()) > 0.5
+    assert len(set(expected.values())) == 4  # so that no two classes can be mistaken
     for model in (f"net.cfg {FINAL}", FINAL, "old.onnx"):
         result = darknet(f"detector map net.data {model} -out score.json")
         assert "it cannot find 'cap'" in result.err

@@ -9,7 +9,7 @@ import pytest
 
 from darknet_py import DarknetError, Detector, Network
 from darknet_py.errors import DarknetWarning
-from darknet_py.infer.exported import session_factory
+from darknet_py.infer.exported_files import session_factory
 from darknet_py.media.resize import network_input
 from tests.support import PARITY, edit
 
@@ -160,7 +160,6 @@ def test_what_a_file_cannot_do_is_refused(darknet, project):
     edit("net.cfg", "channels=3", "channels=1")
     for line, cause in (
         ("detect cut.onnx image.png", "cut.onnx: this is not an ONNX model, or it is cut short"),
-        ("detect net.xml image.png", "only ONNX runs here"),
         ("detect net.onnx image.png -width 128", "it takes only 96x64"),
         ("detect net.onnx image.png -set yolo.scale_x_y=2", "'yolo.scale_x_y=2' cannot change it"),
         ("detect net.onnx image.png -precision bf16", "precision was fixed"),

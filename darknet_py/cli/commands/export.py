@@ -26,6 +26,7 @@ def run(arguments: Namespace) -> int:
         arguments.layout,
         arguments.batch,
         arguments.opset,
+        arguments.tensorrt,
     )
     names = _names(model, arguments.names)
     paths, error = export_model(plan, model.weights, names, arguments.output, export)

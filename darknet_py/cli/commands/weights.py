@@ -17,7 +17,7 @@ from darknet_py.weights.tools import mean_weights, write_backbone
 
 def partial(arguments: Namespace) -> int:
     model = load_model(arguments.cfg, arguments.weights, arguments.set)
-    outputs = Outputs([model.plan.path, model.weights.path], arguments.overwrite)
+    outputs = Outputs([arguments.cfg, model.plan.path, model.weights.path], arguments.overwrite)
     outputs.claim(arguments.output, WEIGHTS)
     write_backbone(model.weights, model.plan, arguments.layers, arguments.output)
     say(f"Saved layers 0 to {arguments.layers - 1} to {arguments.output}")

@@ -14,7 +14,7 @@ from darknet_py.media.images import Size, encode_jpeg, load_image
 from darknet_py.media.serving import MjpegBroadcast
 from darknet_py.system.progress import Advance, progress_bar
 from darknet_py.train.reporting.events import Callback, Evaluation, Iteration
-from darknet_py.train.reporting.progress import TrainingBar, evaluation_line
+from darknet_py.train.reporting.progress import ProgressView
 
 _DisplayT = TypeVar("_DisplayT", bound="Display")
 
@@ -86,22 +86,14 @@ class LogLines(Display):
         self.on_note(
             f"\n mean_average_precision (mAP@{score.criteria.iou_thresh:.2f}) = {score.mean_ap:f} "
         )
+        if (strict_ap := evaluation.strict_ap) is not None:
+            self.on_note(f" mAP@0.50:0.95 = {strict_ap:f}, which chooses the best weights ")
         if evaluation.is_best:
             self.on_note("New best mAP!")
 
 
-class ProgressBar(Display):
+class ProgressBar(Display, ProgressView):
     """Shows one line that updates itself, and a line for each validation."""
 
-    def __init__(self, transient: bool = False) -> None:
-        self._bar = TrainingBar(transient=transient)
-
     def __exit__(self, *_: object) -> None:
-        self._bar.close()
-
-    def on_iteration(self, iteration: Iteration) -> None:
-        self._bar.show(iteration)
-
-    def on_evaluation(self, evaluation: Evaluation) -> None:
-        say(evaluation_line(evaluation))
-        self._bar.show_best(evaluation.best)
+        self.close()
