@@ -109,9 +109,7 @@ FLAGS: dict[str, dict[str, Any]] = {
         "with a tree of classes (YOLO9000), name the most specific class that is likelier than "
         "this (default: 0.5)",
     ),
-    "classes": _many(
-        "A,B", "only these classes, by name or number; -save_labels adds them to files"
-    ),
+    "classes": _many("A,B", "only these classes, by name or by number"),
     "tile": _value(
         whole_number,
         None,

@@ -187,7 +187,7 @@ def test_an_older_model_and_its_export_are_scored_by_name(darknet, trained):
     named = darknet("detector test net.data old.onnx image.png -ext_output -thresh .1")
     assert "it keeps its own" in named.err
     assert boxes(named) == boxes(darknet("detect old.onnx image.png -ext_output -thresh .1"))
-    write_names(["cow"])
+    write_names(["cow", "hen", "pig", "ox"])
     assert "none of the model's" in darknet("detector map net.data old.onnx", status=1).err
 
 
