@@ -79,9 +79,6 @@ class ExtraColumns:
         return 0
 
 
-KeypointColumns = ExtraColumns
-
-
 def _sample_of_rows(label_file: Path) -> list[list[float]]:
     """The numbers of each line, in a label file and in some of those beside it."""
     rows = []

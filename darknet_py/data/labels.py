@@ -1,5 +1,6 @@
 """Label files: a line `class x y width height` per box, in fractions of the image."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,12 +23,13 @@ class Labels(NamedTuple):
     truths: Floats  # (N, 5), the doubtful ones included: Darknet scores against them as they are
     errors: list[DarknetError]  # lines that were left out
     doubtful: list[DarknetError]  # boxes that training skips or clips
+    lines: Sequence[int] = ()  # (N,) the number of the line that each truth stands on
 
 
 def read_labels(path: Path, classes: int, columns: ExtraColumns | None = None) -> Labels:
     """Never raises. A caller that reads many files gives them all the same `columns`."""
     rows: list[Row] = []
-    errors, doubtful = [], []
+    errors, doubtful, numbers = [], [], []
     try:
         lines = read_lines(path)
     except DarknetError as error:
@@ -42,13 +44,14 @@ def read_labels(path: Path, classes: int, columns: ExtraColumns | None = None) -
             errors.append(DarknetError(str(error), Place(path, number)))
         else:
             rows += own
+            numbers += [number] * len(own)
             doubts = filter(None, (_doubt(*row[:CLASS]) for row in own))
             doubtful += [DarknetError(doubt, Place(path, number)) for doubt in doubts]
         if len(rows) + len(errors) > MAX_BOXES:
             too_many = DarknetError(f"past the limit of {MAX_BOXES:,} boxes in an image", path)
-            rows, errors, doubtful = [], [too_many], []
+            rows, errors, doubtful, numbers = [], [too_many], [], []
             break
-    return Labels(np.array(rows, np.float32).reshape(-1, 5), errors, doubtful)
+    return Labels(np.array(rows, np.float32).reshape(-1, 5), errors, doubtful, numbers)
 
 
 def _doubt(x: float, y: float, width: float, height: float) -> str | None:

@@ -16,7 +16,7 @@ from darknet_py.system.files import file_errors, read_lines
 from darknet_py.system.paths import init_stem, is_also_in, locate, locate_own
 
 MAX_LIST_BYTES = 256 * 2**20
-OUTPUT_FOLDERS = ("backup", "results")  # of a project that `init` makes
+LIST_SUFFIXES = (".txt", ".list", ".lst")
 _SAME_NUMBER = 1e-4  # label files may be written with four decimals
 _DARKNET_FOLDERS = re.compile(r"(?<![^/])(?:images(?=/(?:train|val)201[47]/)|JPEGImages(?=/))")
 

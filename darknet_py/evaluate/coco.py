@@ -89,10 +89,11 @@ class CocoScorer:
 
 
 def coco_scorer(
-    annotations: Path | None, images: Sequence[str], names: Sequence[str]
+    annotations: Path | None, images: Sequence[str], names: Sequence[str], exif: str | None = None
 ) -> CocoScorer:
     """A scorer against a COCO annotations file, or without one against the Darknet labels."""
-    return CocoScorer(len(names), read_truths(annotations, images, names) if annotations else None)
+    truths = read_truths(annotations, images, names, exif) if annotations else None
+    return CocoScorer(len(names), truths)
 
 
 def _from_labels(labels: Floats, size: Size) -> list[CocoTruth]:

@@ -1,16 +1,20 @@
-"""Reads the truths of a list of images from a COCO annotations file, for `map -coco FILE`."""
+"""The truths of a list of images in a COCO annotations file, for `map -coco FILE`."""
 
-import math
-import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from darknet_py.datasets.annotations import clean_name
+from darknet_py.datasets.boxes import place_boxes
+from darknet_py.datasets.fates import Fate
+from darknet_py.datasets.finder import ImageFinder
+from darknet_py.datasets.formats import coco
+from darknet_py.datasets.matching import match_images, one_for_each_image
+from darknet_py.datasets.shapes import Shape
 from darknet_py.errors import DarknetError, excerpt, warn
-from darknet_py.system.documents import expecting, load_json
 
-JsonObject = dict[str, Any]  # one of the file's images, categories or annotations
+_DECIMALS = 6  # of a pixel. An area of exactly 32 x 32 must come back from fractions as it was.
 
 
 class CocoTruth(NamedTuple):
@@ -22,125 +26,63 @@ class CocoTruth(NamedTuple):
     is_crowd: bool = False
 
 
-def read_truths(path: Path, images: Sequence[str], names: Sequence[str]) -> list[list[CocoTruth]]:
-    """The truths of each of `images`, which are found in the file by their names.
+def read_truths(
+    path: Path, images: Sequence[str], names: Sequence[str], exif: str | None = None
+) -> list[list[CocoTruth]]:
+    """The boxes that `init` would make of the file for each of `images`, and its crowds.
 
     Annotations that cannot be scored are counted in a warning.
     """
-    content = load_json(path)
-    with expecting("a COCO annotations file", path):
-        class_of = _classes_of_categories(content["categories"], names, path)
-        listed = _positions_of_images(content["images"], images, path)
-        category_ids, image_ids = (_Ids(content, key, path) for key in ("categories", "images"))
+    annotations, categories = coco.read(path)
+    class_of = _classes_of_categories(categories or [], names, path)
+    listed = [Path(image).absolute() for image in images]
+    finder = ImageFinder(dict.fromkeys(listed))
+    by_image = one_for_each_image(finder, match_images(finder, annotations)).by_image
+    if absent := [x for x, image in zip(images, listed, strict=True) if image not in by_image]:
+        raise DarknetError(f"none of its images is {absent[0]}; is it this list's file?", path)
+    placed, unfit = place_boxes(by_image, exif)
+    if turned := [image for image, fate in unfit.items() if fate is Fate.ROTATED]:
+        remedy = "if only that size is wrong, add -exif upright"
+        raise DarknetError(f"{Fate.ROTATED.value} in {path}; {remedy}", turned[0])
 
-        truths: dict[int, list[CocoTruth]] = {position: [] for position in listed}
-        left_out: Counter[str] = Counter()
-        for annotation in content["annotations"]:
-            image = image_ids.position(annotation["image_id"])
-            if image is None:
-                left_out["whose image_id no image has"] += 1
-            elif image in truths:
-                category = category_ids.position(annotation["category_id"])
-                if category is None:
-                    left_out["whose category_id no category has"] += 1
-                elif category not in class_of:
-                    left_out["whose category is not among the class names"] += 1
-                else:
-                    truths[image].append(_truth(annotation, class_of[category], path))
-    if left_out:
-        counts = "; ".join(f"{count} {reason}" for reason, count in left_out.items())
+    orphans = sum(len(one.shapes) for one in annotations if not one.file_name)
+    truths, left_out = {}, Counter({"whose image_id no image has": orphans})
+    for image, one in placed.items():
+        # Nothing is found in an image that cannot be read, so its truths may stay in any scale.
+        size = (1, 1) if image in unfit else one.size
+        shapes = [shape for shape in one.shapes if shape.left_out in (None, Fate.CROWD)]
+        truths[image] = [_truth(x, class_of[x.name], size) for x in shapes if x.name in class_of]
+        left_out["whose category is not among the class names"] += len(shapes) - len(truths[image])
+        reasons = Counter(shape.left_out for shape in one.shapes)
+        left_out["whose category_id no category has"] += reasons[Fate.NO_CLASS]
+        left_out["without a box in the image"] += reasons[Fate.NO_AREA] + reasons[Fate.NO_OUTLINE]
+    if counts := "; ".join(f"{count} {reason}" for reason, count in (+left_out).items()):
         warn(f"annotations left out of the score: {counts}", path)
-    return [truths[position] for position in listed]
+    return [truths[image] for image in listed]
 
 
-class _Ids:
-    """Finds an image or a category by its id, which one file may write as 7, 7.0 and "007"."""
-
-    def __init__(self, content: dict[str, list[JsonObject]], key: str, path: Path) -> None:
-        self._key, self._path = key, path
-        self._by_text: dict[str, list[int]] = defaultdict(list)
-        self._by_number: dict[int | None, list[int]] = defaultdict(list)
-        for position, entry in enumerate(content[key]):
-            self._by_text[str(entry["id"])].append(position)
-            if (number := _whole_number(entry["id"])) is not None:
-                self._by_number[number].append(position)
-
-    def position(self, id_: object) -> int | None:
-        positions = self._by_text.get(str(id_)) or self._by_number.get(_whole_number(id_))
-        if positions and len(positions) > 1:
-            cause = f"{len(positions)} {self._key} have the id {excerpt(str(id_))}"
-            raise DarknetError(f"{cause}; give each its own", self._path)
-        return positions[0] if positions else None
-
-
-def _whole_number(value: object) -> int | None:
-    match = re.fullmatch(r"\s*(-?[0-9]{1,30})(\.0*)?\s*", str(value))
-    return int(match[1]) if match else None
-
-
-def _truth(annotation: JsonObject, class_id: int, path: Path) -> CocoTruth:
-    """Any of its numbers may be text, and the whole box may be one text."""
-    try:
-        written, area = annotation["bbox"], annotation.get("area")
-        words = re.findall(r"[^][(),\s]+", written) if isinstance(written, str) else written
-        left, top, width, height = box = [float(word) for word in words]
-        area = width * height if area in (None, "") else float(area)
-        crowd = str(annotation.get("iscrowd") or 0).lower()
-        is_crowd = crowd == "true" or (crowd != "false" and bool(float(crowd)))
-        if math.isfinite(left + top + width + height + area):
-            return CocoTruth(class_id, box, area, is_crowd)
-    except (KeyError, TypeError, ValueError):
-        pass
-    shown = {key: annotation[key] for key in ("id", "bbox", "area", "iscrowd") if key in annotation}
-    cause = "an annotation needs a bbox of four numbers, and numbers for any area and iscrowd"
-    raise DarknetError(f"{cause}: {excerpt(ascii(shown), 120)}", path)
-
-
-def _positions_of_images(entries: list[JsonObject], images: Sequence[str], path: Path) -> list[int]:
-    """Where each image stands among the entries. Folders tell apart those of the same name."""
-    by_name: dict[str, list[int]] = defaultdict(list)
-    by_path: dict[tuple[str, ...], list[int]] = defaultdict(list)
-    for position, entry in enumerate(entries):
-        parts = Path(str(entry["file_name"]).replace("\\", "/")).parts or ("",)
-        by_name[parts[-1]].append(position)
-        by_path[parts].append(position)
-
-    positions = []
-    for image in images:
-        parts = Path(image).absolute().parts
-        found = by_name.get(parts[-1])
-        if not found:
-            raise DarknetError(f"none of its images is {image}; is it this list's file?", path)
-        endings = (by_path.get(parts[start:]) for start in range(len(parts)))
-        found = next(filter(None, endings), found)
-        if len(found) > 1:
-            cause = f"{len(found)} of its images could be {image}"
-            raise DarknetError(f"{cause}; give each file_name its folder", path)
-        positions.append(found[0])
-    return positions
+def _truth(shape: Shape, class_id: int, size: tuple[float, float]) -> CocoTruth:
+    left, top, right, bottom = (x * side for x, side in zip(shape.corners, size * 2, strict=True))
+    box = [round(value, _DECIMALS) for value in (left, top, right - left, bottom - top)]
+    area = round(shape.area * size[0] * size[1], _DECIMALS) or box[2] * box[3]
+    return CocoTruth(class_id, box, area, shape.left_out is Fate.CROWD)
 
 
 def _classes_of_categories(
-    entries: list[JsonObject], names: Sequence[str], path: Path
-) -> dict[int, int]:
-    """The class of each entry, by its position: from its name, or else from the order of ids."""
-    spelt = [str(entry.get("name")).strip() for entry in entries]
-    numbers, known = {name: number for number, name in enumerate(names)}, set(spelt)
-    if len(numbers) == len(names) and known >= numbers.keys():
-        return {position: numbers[name] for position, name in enumerate(spelt) if name in numbers}
-
+    categories: list[str], names: Sequence[str], path: Path
+) -> dict[str, int]:
+    """The class of each category: by its name, or else by the order of their ids."""
+    numbers = {clean_name(name, path): number for number, name in enumerate(names)}
+    if len(numbers) == len(names) and numbers.keys() <= set(categories):
+        return numbers
     # Darknet's coco.names spells six of COCO's classes the VOC way.
-    ids = {position: _whole_number(entry["id"]) for position, entry in enumerate(entries)}
-    order = sorted((id_, position) for position, id_ in ids.items() if id_ is not None)
-    if len(order) == len(entries) == len(names):
-        pairs = [(spelt[position], name) for (_, position), name in zip(order, names, strict=True)]
-        if all(
-            theirs == ours or theirs not in numbers or theirs.isdigit() for theirs, ours in pairs
-        ):
-            return {position: number for number, (_, position) in enumerate(order)}
-    absent = next((name for name in names if name not in known), names[0])
+    in_order = {category: number for number, category in enumerate(categories)}
+    is_moved = any(numbers.get(x, n) != n and not x.isdigit() for x, n in in_order.items())
+    if len(categories) == len(names) and not is_moved:
+        return in_order
+    absent = next((name for name in names if name not in in_order), names[0])
     raise DarknetError(
-        f"has no one category named {excerpt(absent)}, and its {len(entries)} categories do not "
-        f"follow the {len(names)} classes in order; make the names agree",
+        f"it has no one category named {excerpt(absent)}, and its {len(categories)} categories do "
+        f"not follow the {len(names)} classes in order; make the names agree",
         path,
     )

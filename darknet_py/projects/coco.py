@@ -9,8 +9,10 @@ import zlib
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile, ZipInfo, is_zipfile
 
+import numpy as np
+
+from darknet_py.datasets.formats import coco
 from darknet_py.errors import DarknetError
-from darknet_py.projects.formats.coco_json import read_coco
 from darknet_py.projects.layout import write_labels, write_lines
 from darknet_py.system.files import file_errors
 from darknet_py.system.outputs import Kind, Outputs
@@ -49,14 +51,16 @@ def get_coco(
 def lay_out_split(folder: Path, split: str) -> None:
     """Write a label file beside each image of `split`, and then the list SPLIT.txt."""
     path = folder / "annotations" / f"instances_{split}.json"
-    categories, images = read_coco(path)
+    images, categories = coco.read(path)
     if not all(image.file_name for image in images):
         raise DarknetError("some boxes have an image_id that no image has; is it COCO's own?", path)
-    class_of = {name: number for number, name in enumerate(categories)}
+    class_of = {name: number for number, name in enumerate(categories or ())}
     entries = []
     for image in images:
         entries.append(f"{split}/{Path(image.file_name).name}")
-        write_labels(folder / entries[-1], image.numbered(class_of))
+        scale = np.array(image.size * 2)  # COCO's own sizes are right, so no image is read
+        boxes = [(class_of[x.name], (x.centre_and_size / scale).tolist()) for x in image.boxes]
+        write_labels(folder / entries[-1], boxes)
     write_lines(folder / f"{split}.txt", sorted(entries))
 
 

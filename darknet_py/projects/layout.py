@@ -6,7 +6,9 @@ from pathlib import Path
 
 from darknet_py.data.lists import MAX_LIST_BYTES
 from darknet_py.errors import DarknetError
-from darknet_py.system.files import atomic_write, draft_path, file_errors, read_lines
+from darknet_py.system.files import atomic_write, make_folder, read_lines
+
+Files = dict[Path, list[str]]  # the lines of each
 
 
 def digest_of(lines: Iterable[str]) -> str:
@@ -27,17 +29,14 @@ def write_lines(path: Path, lines: Iterable[str]) -> None:
     if holds_other_lines(path, lines := list(lines)):
         raise DarknetError("this exists with other contents; move it away to write it anew", path)
     if not path.exists():
-        _create(path, lines)
+        replace_lines(path, lines)
 
 
 def replace_lines(path: Path, lines: Iterable[str]) -> None:
-    with atomic_write(path) as file:
+    """A new file is not flushed to the disk, which would take minutes for COCO's labels."""
+    make_folder(path.parent)
+    with atomic_write(path, durable=path.exists()) as file:
         file.write(_encoded(lines))
-
-
-def write_label_file(path: Path, lines: Iterable[str]) -> None:
-    """Makes it, or replaces it."""
-    (replace_lines if path.exists() else _create)(path, lines)
 
 
 def label_lines(boxes: Iterable[tuple[int, Sequence[float]]]) -> list[str]:
@@ -47,18 +46,6 @@ def label_lines(boxes: Iterable[tuple[int, Sequence[float]]]) -> list[str]:
 
 def write_labels(image: Path, boxes: Iterable[tuple[int, Sequence[float]]]) -> None:
     write_lines(image.with_suffix(".txt"), label_lines(boxes))
-
-
-def _create(path: Path, lines: Iterable[str]) -> None:
-    """Not `atomic_write`, whose flush to the disk would take minutes for COCO's labels."""
-    with file_errors("write it", path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = draft_path(path)
-        try:
-            draft.write_bytes(_encoded(lines))
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
 
 
 def _stripped(lines: Iterable[str]) -> list[str]:

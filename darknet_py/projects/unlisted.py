@@ -8,16 +8,18 @@ from functools import cache
 from pathlib import Path
 
 from darknet_py.cfg.data_file import DataFile
-from darknet_py.data.init_record import InitRecord, Outcome, load_record
-from darknet_py.data.lists import OUTPUT_FOLDERS, files_under, find_label, images_in, listed_images
+from darknet_py.data.lists import files_under, find_label, images_in, listed_images
+from darknet_py.datasets.fates import Fate
+from darknet_py.datasets.folder import OUTPUT_FOLDERS
 from darknet_py.errors import DarknetError, warn
 from darknet_py.media.images import IMAGE_SUFFIXES
+from darknet_py.projects.init.record import InitRecord, load_record
 from darknet_py.system.paths import init_stem
 
 UNLISTED_IMAGES = "unlisted-images"  # the code of the warning
 
 # Images that `init` has left out for any other reason are meant to stay out.
-_UNDECIDED = (Outcome.TRAIN, Outcome.VALID, Outcome.UNLABELLED, Outcome.UNLISTED)
+_UNDECIDED = (Fate.TRAIN, Fate.VALID, Fate.UNLABELLED, Fate.UNLISTED)
 
 
 def warn_of_unlisted_images(data: DataFile) -> None:
@@ -70,9 +72,9 @@ def _undecided(root: Path, record: InitRecord) -> Iterable[Path]:
         if image.suffix.lower() not in IMAGE_SUFFIXES or name.parts[0] in OUTPUT_FOLDERS:
             continue
         known = record.images.get(name.as_posix())
-        if known and known.outcome not in _UNDECIDED:
+        if known and known.fate not in _UNDECIDED:
             continue
-        if known and known.outcome is Outcome.UNLISTED and record.choices.get("unlisted") == "skip":
+        if known and known.fate is Fate.UNLISTED and record.choices.get("unlisted") == "skip":
             continue
         has_sidecar = converted and any(image.with_suffix(x).exists() for x in (".xml", ".json"))
         # The project's own folder also gets predictions.jpg and chart.png.

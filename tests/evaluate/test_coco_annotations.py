@@ -59,7 +59,7 @@ def test_ids_may_be_any_text(coco, ids):
 def test_namesakes_go_by_their_folders(coco):
     coco["images"][0]["file_name"], coco["images"][1]["file_name"] = "./y/a.jpg", "x\\a.jpg"
     assert read(coco, images=["x/a.jpg", "y/a.jpg"]) == TRUTHS
-    with pytest.raises(DarknetError, match="2 of its images could be"):
+    with pytest.raises(DarknetError, match="two of its entries could be"):
         read(coco, images=["z/a.jpg"])
 
 
@@ -80,15 +80,20 @@ def test_what_is_left_out_is_counted(coco):
         ("images", {"id": 7}, "2 images have the id '7'"),
         ("images", {"file_name": 12}, "none of its images is x/b.jpg"),
         ("annotations", {"bbox": "1234"}, "four numbers.*1234"),
-        ("annotations", {"bbox": ["1,5", 2, 3, 4]}, "four numbers"),
-        ("annotations", {"bbox": [1, 2, 3, "nan"]}, "four numbers"),
-        ("categories", {"id": 1, "name": "hound"}, "no one category named 'dog'"),
+        ("annotations", {"bbox": ["1,5", 2, 3, 4]}, "'1,5' stands where a number"),
+        ("annotations", {"bbox": [1, 2, 3, "nan"]}, "1 of 2 boxes are faulty"),
+        ("categories", {"id": 11}, "category_id '10', which no category has"),
     ],
 )
 def test_what_is_unclear_is_refused(coco, part, change, message):
     coco[part][0].update(change)
     with pytest.raises(DarknetError, match=f"a.json: .*{message}"):
         read(coco)
+
+
+def test_names_that_contradict_the_order_of_the_ids_are_refused(coco):
+    with pytest.raises(DarknetError, match="no one category named 'hound'"):
+        read(coco, ["hound", "cat"])
 
 
 def test_a_file_past_the_limit_is_refused_unread():

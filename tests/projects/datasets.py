@@ -13,7 +13,8 @@ from darknet_py.cfg.data_file import load_data_file
 from darknet_py.data.dataset import scan_labels
 from darknet_py.data.labels import read_labels
 from darknet_py.data.lists import find_label, read_image_list
-from darknet_py.projects.fingerprints import Fingerprints
+from darknet_py.datasets.fingerprints import Fingerprints
+from darknet_py.datasets.reading import Choices
 from darknet_py.projects.init.options import InitOptions
 from darknet_py.projects.init.project import init_project
 
@@ -93,13 +94,14 @@ class Dataset:
 
     def init(self, file="", decodes=True, **options):
         """Returns the ledger as {outcome: (images, boxes)}, after checking it against the files."""
+        choices = Choices(*(options.pop(flag, None) for flag in Choices._fields))
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", DarknetWarning)
             self.project = init_project(
-                self.root / file, InitOptions(**options), Fingerprints(decodes)
+                self.root / file, InitOptions(**options, choices=choices), Fingerprints(decodes)
             )
         self.warnings = "\n".join(str(one.message) for one in caught)
-        ledger = {key.name.lower(): row[:2] for key, row in self.project.ledger.rows.items()}
+        ledger = {key.name.lower(): row[:2] for key, row in self.project.ledger.items()}
         self.names = load_data_file(self.project.data).names()
         for split in ("train", "valid"):
             source = load_data_file(self.project.data).existing(split)

@@ -10,12 +10,12 @@ import pytest
 
 from darknet_py import DarknetError, DarknetWarning
 from darknet_py.cfg.data_file import load_data_file
-from darknet_py.data.init_record import RECORD_NAME, load_record
-from darknet_py.projects.fingerprints import Fingerprints
-from darknet_py.projects.formats import folder
-from darknet_py.projects.formats.folder import Folder
+from darknet_py.datasets import finder
+from darknet_py.datasets.fingerprints import Fingerprints
+from darknet_py.datasets.folder import Folder
 from darknet_py.projects.init import project
 from darknet_py.projects.init.options import InitOptions
+from darknet_py.projects.init.record import RECORD_NAME, load_record
 from tests.projects.datasets import BOX, POLYGON, Dataset, voc_xml
 from tests.projects.test_formats import CVAT_SHAPES, cvat, region
 
@@ -61,10 +61,9 @@ def damaged(text, rng):
 @pytest.mark.parametrize("name", SAMPLES)
 def test_any_damage_to_a_file_is_read_or_explained(name, monkeypatch):
     # The cfg and the writing do not depend on the file, and would take most of the time.
-    model = project.load_model("yolov4-tiny")
-    monkeypatch.setattr(project, "load_model", lambda _: model)
-    monkeypatch.setattr(project.files, "plan_files", lambda *_: {})
-    monkeypatch.setattr(project, "_write", lambda *_: ([], 0))
+    model = project.load_architecture("yolov4-tiny")
+    monkeypatch.setattr(project, "load_architecture", lambda _: model)
+    monkeypatch.setattr(project.files, "write_project", lambda *_: ([], 0))
     f, rng, fingerprints, made = Dataset(), random.Random(0), Fingerprints(), 0
     f.images("images/{}.jpg", 3, None if name.endswith((".json", ".xml")) else BOX)
     if name.startswith("images"):
@@ -153,10 +152,10 @@ def test_the_work_for_namesakes_grows_with_their_number(monkeypatch):
         names = [f"clip{n}/0001.jpg" for n in range(clips)]
         for name in names:
             f.text(name, "")
-        calls, key = [], folder._key
+        calls, key = [], finder._key
         with monkeypatch.context() as patch:
-            patch.setattr(folder, "_key", lambda name: calls.append(name) or key(name))
-            found = Folder(f.root).find_all([(name, f.root / "a.json") for name in names])
+            patch.setattr(finder, "_key", lambda name: calls.append(name) or key(name))
+            found = Folder(f.root).finder.find(names, [f.root / "a.json"] * clips)
         assert found == [f.root / name for name in names]
         return len(calls)
 

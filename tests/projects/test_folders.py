@@ -203,6 +203,7 @@ def voc_difficult_unspecified(f):
     return {"total": 10, "boxes": 10}
 
 
+EXPECTATIONS = {"train", "valid", "total", "boxes", "names", "says", "error", "holds"}
 CASES = [
     grown,
     stale_list,
@@ -232,6 +233,7 @@ CASES = [
 @pytest.mark.parametrize("case", CASES)
 def test_a_folder_as_people_leave_it(case):
     want = case(f := Dataset())
+    assert want and want.keys() <= EXPECTATIONS
     if "error" in want:
         before = f.contents()
         with pytest.raises(DarknetError, match=want["error"]):

@@ -10,8 +10,8 @@ from PIL import Image
 
 from darknet_py import DarknetError
 from darknet_py.cli.flags import FLAGS
-from darknet_py.projects.formats.split_names import split_in, splits_of_siblings
-from darknet_py.projects.formats.table import FORMATS
+from darknet_py.datasets.formats.table import FORMATS
+from darknet_py.datasets.split_names import split_in, splits_of_siblings
 from tests.projects.datasets import BOX, Dataset, voc_xml
 from tests.support import edit
 

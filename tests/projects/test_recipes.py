@@ -12,10 +12,11 @@ from darknet_py import DarknetError
 from darknet_py.cfg.lint import warn_of_doubtful_lines
 from darknet_py.cfg.plan import load_plan
 from darknet_py.data import dataset
-from darknet_py.data.init_record import RECORD_NAME
-from darknet_py.projects.init.models import load_model
+from darknet_py.projects.init.architectures import load_architecture
+from darknet_py.projects.init.record import RECORD_NAME
 from darknet_py.projects.recipes import finetune
 from darknet_py.projects.recipes.input_size import input_size
+from darknet_py.projects.recipes.job import Job
 from darknet_py.train.preflight import require_trainable
 from tests.projects.datasets import Dataset
 from tests.support import edit
@@ -42,8 +43,8 @@ class Sized(dataset.Dataset):
 
 
 def fitted(name="yolov4-tiny", data=None, epochs=None, is_on_gpu=False, chosen=()):
-    model = load_model(name).with_all_weights()
-    job = finetune.Job(data or Sized((640, 480), [0.3]), 3, epochs, is_on_gpu)
+    model = load_architecture(name).with_all_weights()
+    job = Job(data or Sized((640, 480), [0.3]), 3, epochs, is_on_gpu)
     return finetune.for_dataset(model.template, model.is_trained, job, chosen)
 
 
@@ -84,7 +85,7 @@ def test_any_dataset_gets_a_size_that_fits_the_network(size, side, stride):
 
 @pytest.mark.parametrize("name", DETECTORS)
 def test_each_kind_of_detector_gets_a_sound_cfg_that_keeps_its_network(name):
-    template, plan = load_model(name).with_all_weights().template, fitted(name)
+    template, plan = load_architecture(name).with_all_weights().template, fitted(name)
     require_trainable(plan)
     warn_of_doubtful_lines(plan)
     assert len(plan.layers) == len(template.layers)
@@ -167,7 +168,7 @@ def test_a_cfg_that_has_weights_keeps_its_size_when_the_dataset_changes(f, monke
 
 def test_minutes_fit_the_run_to_the_measured_speed(f):
     f.init(minutes=5, time_training=lambda *_: 0.1)
-    assert f.project.planner.training_seconds() == pytest.approx(300, abs=1)
+    assert f.project.stopwatch.estimate_seconds(f.project.cfgs.plan) == pytest.approx(300, abs=1)
     assert 600 < load_plan(f.project.cfg).net.max_batches < 750
     with pytest.raises(DarknetError, match="give more -minutes"):
         f.init(minutes=0.1, time_training=lambda *_: 0.1)

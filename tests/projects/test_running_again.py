@@ -11,11 +11,11 @@ import pytest
 from darknet_py import DarknetError, DarknetWarning
 from darknet_py.cfg.data_file import load_data_file
 from darknet_py.cfg.plan import load_plan
-from darknet_py.data.init_record import RECORD_NAME
-from darknet_py.projects.fingerprints import Fingerprints
-from darknet_py.projects.init.models import load_model
+from darknet_py.datasets.fingerprints import Fingerprints
+from darknet_py.projects.init.architectures import load_architecture
 from darknet_py.projects.init.options import InitOptions
 from darknet_py.projects.init.project import init_project
+from darknet_py.projects.init.record import RECORD_NAME
 from darknet_py.projects.recipes.guide import for_dataset
 from darknet_py.projects.unlisted import warn_of_unlisted_images
 from tests.projects.datasets import BOX, Dataset
@@ -47,7 +47,10 @@ def make_as_version_0_2_0(f):
     f.lines("set_train.txt", names[:8])
     f.lines("set_valid.txt", names[8:])
     f.text("set.names", "ball\n")
-    f.text("yolov4-tiny-set.cfg", for_dataset(load_model("yolov4-tiny").template, 1, 8, ()).text())
+    f.text(
+        "yolov4-tiny-set.cfg",
+        for_dataset(load_architecture("yolov4-tiny").template, 1, 8, ()).text(),
+    )
     keys = "classes = 1", "train = set_train.txt", "valid = set_valid.txt", "names = set.names"
     f.lines("set.data", [*keys, "backup = backup", "results = results"])
 
@@ -228,7 +231,7 @@ def test_they_are_noticed_in_a_project_made_by_hand(f):
 def test_a_record_of_a_later_version_or_a_damaged_one_is_refused(f):
     make_now(f)
     record = json.loads(f.read(RECORD_NAME))
-    for change, message in (({"version": 3}, "newer darknet-py"), ({"stem": "../x"}, "delete it")):
+    for change, message in (({"version": 4}, "newer darknet-py"), ({"stem": "../x"}, "delete it")):
         f.text(RECORD_NAME, json.dumps(record | change))
         with pytest.raises(DarknetError, match=message):
             f.init()

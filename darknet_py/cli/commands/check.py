@@ -6,10 +6,10 @@ from collections import Counter
 
 from darknet_py.cli.output.terminal import say
 from darknet_py.cli.parser import size_overrides
+from darknet_py.datasets.fingerprints import Fingerprints
 from darknet_py.errors import DarknetError, Place
 from darknet_py.projects.check.project import check_project
 from darknet_py.projects.check.report import Report
-from darknet_py.projects.fingerprints import Fingerprints
 from darknet_py.system.gpu_driver import may_have_gpu
 from darknet_py.system.progress import progress_bar
 

@@ -13,13 +13,15 @@ from darknet_py.cli.output.terminal import say
 from darknet_py.cli.parser import command_line, size_overrides
 from darknet_py.data.dataset import Dataset
 from darknet_py.data.label_rows import EXTRA_COLUMNS
-from darknet_py.data.tiles import as_trained
+from darknet_py.datasets.fates import IN_USE, Fate
+from darknet_py.datasets.fingerprints import Fingerprints
+from darknet_py.datasets.reading import Choices
+from darknet_py.errors import counted
 from darknet_py.projects.check.project import check_project
-from darknet_py.projects.fingerprints import Fingerprints
-from darknet_py.projects.init.cfgs import CfgPlanner
-from darknet_py.projects.init.ledger import SPLIT_OUTCOMES, Ledger
-from darknet_py.projects.init.options import LASTING_CHOICES, InitOptions
+from darknet_py.projects.init.ledger import Row
+from darknet_py.projects.init.options import InitOptions
 from darknet_py.projects.init.project import NewProject, init_project
+from darknet_py.projects.recipes.recipe import GUIDE
 from darknet_py.projects.unlisted import UNLISTED_IMAGES
 from darknet_py.system.allocator import keep_freed_memory
 from darknet_py.system.progress import progress_bar
@@ -47,19 +49,17 @@ def run(arguments: Namespace) -> int:
         seed=arguments.seed or 0,
         overrides=size_overrides(arguments),
         overwrite=arguments.overwrite,
-        **{key: getattr(arguments, key) for key in LASTING_CHOICES},
+        choices=Choices(*(getattr(arguments, flag) for flag in Choices._fields)),
     )
     fingerprints = Fingerprints(not arguments.quick, progress_bar)
     project = init_project(arguments.dir, options, fingerprints)
     _show_choices(project)
     _show_ledger(project.ledger)
-    labels = [_counted(project.label_files, "label file")] if project.label_files else []
-    written = [*(path.name for path in project.written), *labels]
-    say(
-        f"\nWrote in {project.root}: {', '.join(written)}.\n"
-        if written
-        else "\nNothing has changed.\n"
-    )
+    files, label_files = project.written
+    written = [path.name for path in files]
+    written += [counted(label_files, "label file")] if label_files else []
+    summary = f"Wrote in {project.data.parent}: {', '.join(written)}."
+    say(f"\n{summary if written else 'Nothing has changed.'}\n")
 
     report = check_project(
         project.data, project.cfg, fingerprints=fingerprints, progress=progress_bar
@@ -68,9 +68,9 @@ def run(arguments: Namespace) -> int:
     show(report)
 
     if not report.count("error"):
-        _show_length(project.planner)
+        _show_length(project)
         if arguments.minutes or not arguments.quick:
-            _show_time(project.planner, description)
+            _show_time(project, description)
     say("\nCorrect the errors, then train:" if report.count("error") else "\nTo train:")
     _show_commands(project, arguments)
     return 1 if report.count("error") else 0
@@ -87,18 +87,19 @@ def _time_training(
     return seconds_per_image(plan, dataset, compute, seconds)
 
 
-def _show_length(planner: CfgPlanner) -> None:
-    net = planner.chosen.net
-    epochs = net.max_batches * net.images_per_iteration / len(as_trained(planner.dataset, net))
-    iterations = f"{_counted(net.max_batches, 'iteration')} of {net.batch} images"
+def _show_length(project: NewProject) -> None:
+    net = project.cfgs.plan.net
+    epochs = net.max_batches * net.images_per_iteration / len(project.stopwatch.job.samples(net))
+    iterations = f"{counted(net.max_batches, 'iteration')} of {net.batch} images"
     tiles = f" on tiles of {net.tile}" if net.tile else ""
     say(f"\nThe run: {iterations}, or {epochs:,.1f} epochs, at {net.width}x{net.height}{tiles}.")
-    if planner.recipe == "darknet":
+    if project.cfgs.recipe is GUIDE:
         say("It follows Darknet's guide. -recipe finetune learns far more in a short run.")
 
 
-def _show_time(planner: CfgPlanner, device: str) -> None:
-    seconds, plan, net = planner.training_seconds(), planner.chosen, planner.chosen.net
+def _show_time(project: NewProject, device: str) -> None:
+    plan = project.cfgs.plan
+    seconds, net = project.stopwatch.estimate_seconds(plan), plan.net
     flops_per_pixel = sum(layer.flops for layer in plan.layers) / net.width / net.height
     say(f"It should take about {_duration(seconds)} on {device}.")
     if seconds > _QUICK_SECONDS:
@@ -107,16 +108,14 @@ def _show_time(planner: CfgPlanner, device: str) -> None:
             "a smaller -width and -height": True,
             "-model yolov4-tiny": flops_per_pixel > _TINY_FLOPS,
             "-precision bf16 if this CPU has it": device == "cpu in fp32",
-            "a CUDA GPU": not planner.is_on_gpu,
+            "a CUDA GPU": not project.stopwatch.job.is_on_gpu,
         }
         say(f"Faster: {', '.join(way for way, helps in ways.items() if helps)}.")
 
 
 def _show_commands(project: NewProject, arguments: Namespace) -> None:
-    plan = project.planner.chosen
-    model = (
-        project.model.with_all_weights() if project.planner.recipe == "finetune" else project.model
-    )
+    plan, recipe = project.cfgs.plan, project.cfgs.recipe
+    model = project.model.with_all_weights() if recipe.starts_from_detector else project.model
     start, folders = model.start, (Path(), download_folder())
     if start and start in OFFICIAL_FILES and not any((x / start).exists() for x in folders):
         say(f"  {command_line('download', start)}")
@@ -133,39 +132,33 @@ def _show_commands(project: NewProject, arguments: Namespace) -> None:
 def _duration(seconds: float) -> str:
     units = ("day", 86400), ("hour", 3600), ("minute", 60)
     unit, length = next((x for x in units if seconds >= 2 * x[1]), ("second", 1))
-    return _counted(round(float(f"{seconds / length:.2g}")), unit)
+    return counted(round(float(f"{seconds / length:.2g}")), unit)
 
 
 def _show_choices(project: NewProject) -> None:
     def relative(path: Path) -> str:
-        return (
-            path.relative_to(project.root) if path.is_relative_to(project.root) else path
-        ).as_posix()
+        root = project.data.parent
+        return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
 
-    for kind, files in project.source.files.items():
+    for kind, files in project.dataset.source.files.items():
         is_few = 0 < len(files) <= _MOST_LISTED
-        which = ", ".join(map(relative, files)) if is_few else _counted(len(files), "file")
+        which = ", ".join(map(relative, files)) if is_few else counted(len(files), "file")
         say(f"Format: {kind.title}" + (f", in {which}" if files else ""))
-    names = project.classes.in_project
-    say(f"Names:  {_some(names)} ({len(names)}, from {project.classes.origin})")
-    lists = [f"{relative(one.path)} ({one.split})" for one in project.lists]
+    _, names, origin = project.classes
+    origin = relative(origin) if isinstance(origin, Path) else origin
+    say(f"Names:  {_some(names)} ({len(names)}, from {origin})")
+    lists = [f"{relative(one.path)} ({one.split})" for one in project.dataset.lists]
     say(f"Lists:  {_some(lists) or 'none'}")
     say(f"Split:  {project.split}\n")
 
 
-def _show_ledger(ledger: Ledger) -> None:
-    rows = ledger.rows
+def _show_ledger(rows: dict[Fate, Row]) -> None:
     say(f"{'images':>9}{'boxes':>9}")
-    for outcome, (images, boxes, example) in rows.items():
-        is_used = outcome in SPLIT_OUTCOMES.values()
-        text = outcome.value if is_used else f"left out: {outcome.value}, such as {example}"
+    for fate, (images, boxes, example) in rows.items():
+        text = fate.value if fate in IN_USE else f"left out: {fate.value}, such as {example}"
         say(f"{images:9}{boxes:9}  {text}")
     say(f"{sum(x.images for x in rows.values()):9}{sum(x.boxes for x in rows.values()):9}  in all")
 
 
 def _some(items: Sequence[str]) -> str:
     return ", ".join(items[:_MOST_LISTED]) + (", ..." if items[_MOST_LISTED:] else "")
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" + ("" if count == 1 else "s")

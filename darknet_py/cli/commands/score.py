@@ -32,8 +32,8 @@ def mean_ap(arguments: Namespace) -> int:
     criteria = Criteria(arguments.iou_thresh, arguments.thresh, arguments.points)
     plots = _plot_paths(project, images) if arguments.plots else []
     confusion = Confusion(criteria) if plots else None
-    annotations = locate(arguments.coco) if arguments.coco else None
-    coco = None if arguments.coco is None else coco_scorer(annotations, images, names)
+    annotations, exif = locate(arguments.coco) if arguments.coco else None, arguments.exif
+    coco = None if arguments.coco is None else coco_scorer(annotations, images, names, exif)
     inputs = [*project.files, annotations]
     files = ReportFiles(
         arguments.report, arguments.out, validation.dataset, inputs, arguments.overwrite

@@ -5,9 +5,9 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from darknet_py.data.dataset import TOLERATED_SHARE
+from darknet_py.datasets.fingerprints import Fingerprints
 from darknet_py.errors import DarknetError
 from darknet_py.projects.check.report import Report
-from darknet_py.projects.fingerprints import Fingerprints
 
 DistinctImages = dict[str, str]  # the path of each, under a key that its copies share
 
@@ -23,7 +23,7 @@ def check_images(
     present = [path for path in images if path not in absent]
     distinct, damaged, flawed = {}, [], []
     if fingerprints.decodes:
-        for path, (digest, problem, _) in zip(present, fingerprints.of(present), strict=True):
+        for path, (_, digest, problem, _) in zip(present, fingerprints.of(present), strict=True):
             if not digest:
                 damaged.append(DarknetError(f"{problem}; replace it or take it off the list", path))
                 continue

@@ -19,6 +19,7 @@ from darknet_py.data.dataset import Dataset, scan_labels
 from darknet_py.data.labels import CLASS
 from darknet_py.data.lists import read_image_list
 from darknet_py.data.tiles import as_trained
+from darknet_py.datasets.fingerprints import Fingerprints
 from darknet_py.errors import DarknetError, recoverable, warn
 from darknet_py.media.figures import write_png
 from darknet_py.media.images import write_image
@@ -27,8 +28,8 @@ from darknet_py.projects.check.boxes import check_anchor_fit, check_crowding, ch
 from darknet_py.projects.check.images import DistinctImages, check_images, check_overlap
 from darknet_py.projects.check.report import Report, Split
 from darknet_py.projects.check.sample_sheet import sample_sheet
-from darknet_py.projects.fingerprints import Fingerprints
 from darknet_py.projects.unlisted import warn_of_unlisted_images
+from darknet_py.system.files import require_writable
 from darknet_py.system.outputs import PICTURE, Outputs
 from darknet_py.system.progress import ProgressReporter, no_progress
 from darknet_py.train.preflight import require_nothing_frozen, require_trainable
@@ -99,8 +100,11 @@ def _check_data_file(report: Report, data: DataFile, plan: Plan | None) -> None:
             data.count(key, 1)
     backup = data.folder("backup").absolute()
     nearest = next(folder for folder in (backup, *backup.parents) if folder.exists())
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise DarknetError("checkpoints cannot be written here; set another backup=", nearest)
+    try:
+        require_writable(nearest)
+    except OSError:
+        cause = "checkpoints cannot be written here; set another backup="
+        raise DarknetError(cause, nearest) from None
 
 
 @dataclass

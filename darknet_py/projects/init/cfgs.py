@@ -1,164 +1,121 @@
 """Plans a project's cfgs. One that the user has edited keeps its edits."""
 
-import math
 from collections.abc import Callable, Iterable
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 from darknet_py.cfg.class_count import class_keys
 from darknet_py.cfg.plan import Plan, load_plan
 from darknet_py.data.anchors import better_anchors, box_sizes
-from darknet_py.data.dataset import Dataset
-from darknet_py.data.init_record import CfgRecord, InitRecord
-from darknet_py.data.tiles import as_trained
 from darknet_py.errors import DarknetError, warn
-from darknet_py.projects.init.models import Model, load_model, model_of
-from darknet_py.projects.init.options import InitOptions, TimeTraining
-from darknet_py.projects.init.previous import PreviousProject
-from darknet_py.projects.layout import digest_of, holds_other_lines
-from darknet_py.projects.recipes import finetune, guide
-from darknet_py.projects.recipes.run_time import Speed
+from darknet_py.projects.init.architectures import Architecture, architecture_of
+from darknet_py.projects.init.options import InitOptions
+from darknet_py.projects.init.record import CfgRecord, InitRecord
+from darknet_py.projects.layout import Files, digest_of, holds_other_lines
+from darknet_py.projects.recipes.job import Job, iterations_for
+from darknet_py.projects.recipes.recipe import FINETUNE, GUIDE, RECIPES, Recipe
+from darknet_py.projects.recipes.run_time import Stopwatch
 from darknet_py.system.files import read_lines
 
-_SECONDS_TO_ESTIMATE, _SECONDS_TO_MEASURE = 1, 6  # for a printed time, and for -minutes
-_TRIAL_EPOCHS = 10  # the length from which -minutes starts its search
 _SIZE = {"net.width", "net.height", "net.tile"}
 _LENGTH = "net.max_batches"
 
 
-@dataclass
-class CfgPlanner:
-    """Fits cfgs to one dataset, and notes in the project's record what it has made of each."""
+class PlannedCfgs(NamedTuple):
+    """The cfg that this run of `init` is about, and what is to be written for all of them."""
 
-    record: InitRecord
-    dataset: Dataset  # the training images
-    valid_images: int
-    classes: int
-    is_on_gpu: bool
-    time_training: TimeTraining | None
-    chosen: Plan = field(init=False)  # the cfg that this run of init is about
-    recipe: str = field(init=False)  # of that cfg
-    _speed: Speed | None = None  # of the chosen cfg, if -minutes has had it measured
+    plan: Plan
+    recipe: Recipe
+    files: Files
+    records: dict[str, CfgRecord]
 
-    def plan(self, path: Path, model: Model, options: InitOptions) -> dict[Path, list[str]]:
-        """The lines of the chosen cfg at `path`, and of the project's others."""
-        files, cfgs = {}, self.record.cfgs
-        if (options.epochs or options.minutes) and _LENGTH in _by_key(options.overrides):
-            raise DarknetError("give only one of -epochs, -minutes and -set net.max_batches")
-        old = read_lines(path) if path.exists() else []
-        known = cfgs.setdefault(path.name, CfgRecord("", [], "darknet" if old else "finetune"))
-        if options.recipe and options.recipe != known.recipe:
-            # The two recipes' anchors differ, so neither cfg can run the other's weights.
-            if old:
-                files[aside := _aside(path, known.recipe)] = old
-                warn(f"it is written anew; weights that it has trained need {aside.name}", path)
-            cfgs[path.name] = CfgRecord(digest_of(old), [], options.recipe)
-        self.chosen, self.recipe = self._fitted(path, model, options), cfgs[path.name].recipe
-        files[path] = self.chosen.text().splitlines()
-        for other in [path.with_name(Path(name).name) for name in cfgs if name != path.name]:
-            if other.exists() and other.name in cfgs:
-                plan = self._fitted(other, model_of(other, self.record.stem), InitOptions())
-                files[other] = plan.text().splitlines()
-        return files
 
-    def training_seconds(self) -> float:
-        """How long the chosen cfg should take to train here, with -map."""
-        plan = self.chosen
-        speed = self._speed or self._measure(plan, _SECONDS_TO_ESTIMATE)
-        return speed.seconds_for(plan, len(self.dataset), self.valid_images)
+def plan_cfgs(
+    path: Path, model: Architecture, record: InitRecord, options: InitOptions, watch: Stopwatch
+) -> PlannedCfgs:
+    """The cfg at `path` takes the `options`. The project's other cfgs only follow the dataset."""
+    if (options.epochs or options.minutes) and _LENGTH in _by_key(options.overrides):
+        raise DarknetError("give only one of -epochs, -minutes and -set net.max_batches")
+    files, records, old = {}, dict(record.cfgs), read_lines(path) if path.exists() else []
+    known = records.get(path.name) or CfgRecord("", [], (GUIDE if old else FINETUNE).name)
+    if options.recipe and options.recipe != known.recipe:
+        # The two recipes' anchors differ, so neither cfg can run the other's weights.
+        if old:
+            files[aside := _aside(path, known.recipe)] = old
+            warn(f"it is written anew; weights that it has trained need {aside.name}", path)
+        known = CfgRecord(digest_of(old), [], options.recipe)
+    chosen, records[path.name] = _fitted(path, model, known, options, watch)
+    files[path] = chosen.text().splitlines()
+    for name, other in record.cfgs.items():
+        if name != path.name and (cfg := path.with_name(Path(name).name)).is_file():
+            its_model = architecture_of(cfg, record.stem)
+            plan, records[name] = _fitted(cfg, its_model, other, InitOptions(), watch)
+            files[cfg] = plan.text().splitlines()
+    return PlannedCfgs(chosen, RECIPES[known.recipe], files, records)
 
-    def _fitted(self, path: Path, model: Model | None, options: InitOptions) -> Plan:
-        """A cfg that the user has not edited is written anew, with the choices of earlier runs."""
-        known = self.record.cfgs[path.name]
-        if not model or (path.exists() and digest_of(read_lines(path)) != known.digest):
-            return self._edited(load_plan(path), known.recipe, options)
 
-        chosen = _by_key([*known.overrides, *options.overrides])
-        if options.epochs or options.minutes:
-            chosen.pop(_LENGTH, None)
-        is_resized = not _SIZE.isdisjoint(_by_key(options.overrides))
-        kept = [] if is_resized or known.recipe == "darknet" else _trained_size(path)
+def _fitted(
+    path: Path, model: Architecture | None, known: CfgRecord, options: InitOptions, watch: Stopwatch
+) -> tuple[Plan, CfgRecord]:
+    """A cfg that the user has not edited is written anew, with the choices of earlier runs."""
+    recipe = RECIPES[known.recipe]
+    if not model or (path.exists() and digest_of(read_lines(path)) != known.digest):
+        return _edited(load_plan(path), recipe, options, watch), known
 
-        def for_epochs(epochs: float | None) -> Plan:
-            return self._from_recipe(model, known.recipe, [*kept, *chosen.values()], epochs)
+    chosen = _by_key([*known.overrides, *options.overrides])
+    if options.epochs or options.minutes:
+        chosen.pop(_LENGTH, None)
+    is_resized = not _SIZE.isdisjoint(_by_key(options.overrides))
+    kept = _trained_size(path) if recipe.starts_from_detector and not is_resized else []
+    start = model.with_all_weights() if recipe.starts_from_detector else model
 
-        epochs = self._epochs(for_epochs, options) or known.epochs
+    def for_epochs(epochs: float | None) -> Plan:
+        job = replace(watch.job, epochs=epochs)
+        return recipe.for_dataset(start.template, start.is_trained, job, [*kept, *chosen.values()])
+
+    epochs = _epochs(for_epochs, options, watch) or known.epochs
+    plan = for_epochs(epochs)
+    plan = plan.with_keys(anchors := _anchors(plan, watch.job, options))
+    overrides = list((chosen | _by_key(anchors)).values())
+    return plan, CfgRecord(digest_of(plan.text().splitlines()), overrides, recipe.name, epochs)
+
+
+def _edited(plan: Plan, recipe: Recipe, options: InitOptions, watch: Stopwatch) -> Plan:
+    """`plan` with the class count, and with only what this run's options ask for."""
+    job, given = watch.job, _by_key(options.overrides)
+    if plan.classes != job.classes:
+        plan = plan.with_keys([*class_keys(plan, job.classes), *recipe.class_keys(plan, job)])
+    plan = plan.with_keys(options.overrides)
+    if ("net.width" in given) != ("net.height" in given):
+        plan = plan.with_keys(recipe.size_keys(plan, job))
+
+    def with_schedule(longer: Plan) -> Plan:
+        return longer.with_keys([*recipe.schedule_keys(longer.net), *options.overrides])
+
+    def for_epochs(epochs: float) -> Plan:
+        length = iterations_for(epochs, len(job.samples(plan.net)), plan.net.batch)
+        return with_schedule(plan.with_keys([f"{_LENGTH}={length}"]))
+
+    if epochs := _epochs(for_epochs, options, watch):
         plan = for_epochs(epochs)
-        anchors = self._anchors(plan, options)
-        plan = plan.with_keys(anchors)
-        digest = digest_of(plan.text().splitlines())
-        overrides = [*(chosen | _by_key(anchors)).values()]
-        self.record.cfgs[path.name] = CfgRecord(digest, overrides, known.recipe, epochs)
-        return plan
-
-    def _from_recipe(
-        self, model: Model, recipe: str, chosen: list[str], epochs: float | None
-    ) -> Plan:
-        if recipe == "darknet":
-            images = len(as_trained(self.dataset, model.template.with_keys(chosen).net))
-            return guide.for_dataset(model.template, self.classes, images, chosen, epochs)
-        model = model.with_all_weights()
-        job = finetune.Job(self.dataset, self.classes, epochs, self.is_on_gpu)
-        return finetune.for_dataset(model.template, model.is_trained, job, chosen)
-
-    def _edited(self, plan: Plan, recipe: str, options: InitOptions) -> Plan:
-        """`plan` with the class count, and with only what this run's options ask for."""
-        keys = []
-        if plan.classes != self.classes:
-            keys += class_keys(plan, self.classes)
-            if recipe == "finetune":
-                keys += finetune.class_balance_keys(plan, self.dataset, self.classes)
-        plan, given = plan.with_keys([*keys, *options.overrides]), _by_key(options.overrides)
-        follow = guide.schedule_keys if recipe == "darknet" else finetune.schedule_keys
-        if recipe == "finetune":
-            is_one_side = ("net.width" in given) != ("net.height" in given)
-            keys = finetune.size_keys(plan, self.dataset) if is_one_side else []
-            keys += follow(plan.net) if _LENGTH in given else []
-            plan = plan.with_keys([*keys, *options.overrides])
-
-        def for_epochs(epochs: float | None) -> Plan:
-            if not epochs:
-                return plan
-            images = len(as_trained(self.dataset, plan.net))
-            longer = plan.with_keys([f"{_LENGTH}={math.ceil(epochs * images / plan.net.batch)}"])
-            return longer.with_keys([*follow(longer.net), *options.overrides])
-
-        plan = for_epochs(self._epochs(for_epochs, options))
-        return plan.with_keys(self._anchors(plan, options))
-
-    def _epochs(self, for_epochs: Callable[[float], Plan], options: InitOptions) -> float | None:
-        """The length that -epochs or -minutes asks for."""
-        if not options.minutes:
-            return options.epochs
-        plan, timed_batch = for_epochs(_TRIAL_EPOCHS), 0
-        for _ in range(3):  # the batch and the number of scores change with the length
-            if plan.net.batch != timed_batch:
-                self._speed = self._measure(plan, _SECONDS_TO_MEASURE)
-                timed_batch = plan.net.batch
-            assert self._speed
-            seconds = 60 * options.minutes
-            samples = self._speed.images_in(seconds, plan, len(self.dataset), self.valid_images)
-            plan = for_epochs(epochs := samples / len(as_trained(self.dataset, plan.net)))
-        return epochs
-
-    def _measure(self, plan: Plan, seconds: float) -> Speed:
-        assert self.time_training
-        return Speed(self.time_training(plan, self.dataset, seconds))
-
-    def _anchors(self, plan: Plan, options: InitOptions) -> list[str]:
-        return better_anchors(box_sizes(self.dataset, plan), plan) if options.fits_anchors else []
+    elif _LENGTH in given:
+        plan = with_schedule(plan)
+    return plan.with_keys(_anchors(plan, job, options))
 
 
-def adopt_cfgs(previous: PreviousProject) -> None:
-    """Records the cfgs of a project that has no record, and whether each is unedited."""
-    record, images = previous.record, len(previous.lines.get("train", ()))
-    for path in previous.root.glob(f"*-{record.stem}.cfg"):
-        with suppress(DarknetError):  # it is not named after a model
-            template = load_model(path.stem.removesuffix(f"-{record.stem}")).template
-            lines = guide.for_dataset(template, len(record.names), images, ()).text().splitlines()
-            record.cfgs[path.name] = CfgRecord(digest_of(lines), [])
+def _epochs(
+    plan_for: Callable[[float], Plan], given: InitOptions, watch: Stopwatch
+) -> float | None:
+    """The length that -epochs or -minutes asks for."""
+    return watch.fit_epochs(60 * given.minutes, plan_for) if given.minutes else given.epochs
+
+
+def _anchors(plan: Plan, job: Job, options: InitOptions) -> list[str]:
+    if not options.fits_anchors:
+        return []
+    return better_anchors(box_sizes(job.samples(plan.net), plan), plan)
 
 
 def _trained_size(cfg: Path) -> list[str]:

@@ -1,44 +1,65 @@
-"""Plans a project's names, .data file and lists. Those that exist keep their edits."""
+"""Plans a project's names, .data file and lists, which keep their edits, and writes it all."""
 
 import re
-from itertools import count
+import shutil
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from darknet_py.cfg.data_file import load_data_file
-from darknet_py.data.init_record import InitRecord, Outcome
-from darknet_py.data.lists import OUTPUT_FOLDERS
-from darknet_py.errors import warn
-from darknet_py.projects.init.ledger import SPLIT_OUTCOMES, LedgerEntry
+from darknet_py.datasets.fates import SPLITS, Fate
+from darknet_py.datasets.folder import OUTPUT_FOLDERS
+from darknet_py.datasets.reading import DatasetImage
+from darknet_py.errors import counted, warn
+from darknet_py.projects.init.labels import Action, PlannedLabels
+from darknet_py.projects.init.names import Classes
 from darknet_py.projects.init.previous import PreviousProject, list_path
-from darknet_py.projects.layout import holds_other_lines
-from darknet_py.system.files import read_lines
+from darknet_py.projects.init.record import InitRecord, save_record
+from darknet_py.projects.layout import Files, holds_lines, holds_other_lines, replace_lines
+from darknet_py.system.files import make_folder, numbered_names, read_lines
 
-Files = dict[Path, list[str]]  # the lines of each
+
+class Written(NamedTuple):
+    """What is new or has changed."""
+
+    files: list[Path]
+    label_files: int
 
 
-def new_record(root: Path, model: str, names: list[str]) -> InitRecord:
+def new_record(root: Path, model: str, classes: Classes) -> InitRecord:
     """For a first run: names the files after the folder, avoiding the user's own files."""
-    name = re.sub(r"[^\w-]+", "_", root.resolve().name)[:60] or "project"
-    for stem in (name if number == 1 else f"{name}_{number}" for number in count(1)):
+    for stem in numbered_names(re.sub(r"[^\w-]+", "_", root.resolve().name)[:60] or "project"):
         data = next((x for x in (stem, f"{model}-{stem}") if not (root / f"{x}.data").exists()), "")
-        others = [list_path(root, stem, split) for split in ("train", "valid", "test")]
-        is_taken = any(path.exists() for path in (*others, root / f"{model}-{stem}.cfg"))
-        if data and not is_taken and not holds_other_lines(root / f"{stem}.names", names):
+        others = [root / f"{model}-{stem}.cfg", *(list_path(root, stem, x) for x in SPLITS)]
+        is_taken = holds_other_lines(root / f"{stem}.names", classes.in_project)
+        if data and not (is_taken or any(path.exists() for path in others)):
             break
     return InitRecord(stem, f"{data}.data")
 
 
 def plan_files(
-    root: Path,
+    project: PreviousProject,
     record: InitRecord,
-    entries: list[LedgerEntry],
-    names: list[str],
-    previous: PreviousProject | None,
+    classes: Classes,
+    images: Sequence[DatasetImage],
+    fates: Mapping[Path, Fate],
 ) -> Files:
-    """The names, the .data file and the lists."""
-    planned = {root / f"{record.stem}.names": names} | _data_file(root, record, len(names))
+    """The names, the .data file and the lists. Earlier lines keep their order and spelling."""
+    root, names = project.root, classes.in_project
+    files = {root / f"{record.stem}.names": names} | _data_file(root, record, len(names))
     # The lists come last: if this run stops early, the next finds the project and finishes it.
-    return planned | _lists(root, record.stem, entries, previous)
+    for split, fate in SPLITS.items():
+        earlier, path = project.lists.get(split, []), list_path(root, record.stem, split)
+        # A line for a drive that is not connected now stays, and one for a deleted image goes.
+        kept = {
+            image
+            for image, line in earlier
+            if fates.get(image) is fate or (image not in fates and Path(line).is_absolute())
+        }
+        lines = [line for image, line in earlier if image in kept]
+        lines += [one.name for one in images if fates[one.path] is fate and one.path not in kept]
+        files |= {path: lines} if lines or path.exists() else {}
+    return files
 
 
 def _data_file(root: Path, record: InitRecord, classes: int) -> Files:
@@ -57,26 +78,22 @@ def _data_file(root: Path, record: InitRecord, classes: int) -> Files:
     return {path: lines}
 
 
-def _lists(
-    root: Path, stem: str, entries: list[LedgerEntry], previous: PreviousProject | None
-) -> Files:
-    """Earlier lines keep their order, spelling and repeats, and new ones follow."""
-    files, known = {}, {entry.image for entry in entries}
-    for split, outcome in SPLIT_OUTCOMES.items():
-        images = {entry.image: entry.name for entry in entries if entry.outcome is outcome}
-        earlier = previous.all_lines.get(split, []) if previous else []
-        # A line for a drive that is not connected now stays, and one for a deleted image goes.
-        kept = [
-            line
-            for image, line in earlier
-            if image in images or (image not in known and Path(line).is_absolute())
-        ]
-        listed_before = {image for image, _ in earlier}
-        new = [name for image, name in images.items() if image not in listed_before]
-        files[list_path(root, stem, split)] = kept + new
-    tests = [entry.name for entry in entries if entry.outcome is Outcome.TEST]
-    path = list_path(root, stem, "test")
-    if previous and path.exists():  # the user may have added to it
-        listed = {line for own in files.values() for line in own}
-        tests = [*dict.fromkeys(x for x in (*read_lines(path), *tests) if x not in listed)]
-    return files | ({path: tests} if tests or path.exists() else {})
+def write_project(
+    root: Path, record: InitRecord, files: Files, labels: list[tuple[DatasetImage, PlannedLabels]]
+) -> Written:
+    changed = [path for path, lines in files.items() if not holds_lines(path, lines)]
+    writes = (Action.WRITE, Action.SAVE_AND_WRITE)
+    new = {one.label_file: own for one, own in labels if one.label_file and own.action in writes}
+    for name in OUTPUT_FOLDERS:
+        make_folder(root / name)
+    if old := [path for path, own in new.items() if own.action is Action.SAVE_AND_WRITE]:
+        for path in old:
+            shutil.copyfile(path, f"{path}.old")
+        cause = "it is older than its annotation, so it is written anew"
+        warn(f"{cause}; init saves {counted(len(old), 'such file')} as .txt.old", old[0])
+    for path, own in new.items():
+        replace_lines(path, own.lines)
+    for path in changed:
+        replace_lines(path, files[path])
+    save_record(root, record)
+    return Written(changed, len(new))

@@ -1,20 +1,14 @@
 """What a user can choose in `init`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from darknet_py.cfg.plan import Plan
-from darknet_py.data.dataset import Dataset
-
-# Trains for about so many seconds, and returns the seconds for each image. The command supplies it.
-TimeTraining = Callable[[Plan, Dataset, float], float]
-
-# They settle what a dataset leaves open, so the project's record keeps them for later runs.
-LASTING_CHOICES = ("format", "split", "crowd", "unlabelled", "unlisted")
+from darknet_py.datasets.reading import Choices
+from darknet_py.projects.recipes.run_time import TimeTraining
 
 
 class InitOptions(NamedTuple):
-    """The command's flags. None leaves the choice to `init`, which refuses what is ambiguous."""
+    """The command's flags. None leaves the choice to `init`."""
 
     model: str = "yolov4-tiny"  # or the path of a YOLOv5 checkpoint
     names: list[str] | None = None
@@ -27,8 +21,4 @@ class InitOptions(NamedTuple):
     seed: int = 0
     overrides: Sequence[str] = ()
     overwrite: bool = False  # whether an annotation replaces a label file that differs from it
-    format: str | None = None  # a key of FORMATS
-    split: str | None = None  # "lists", "folders" or "random"
-    crowd: str | None = None  # "keep" or "skip"
-    unlabelled: str | None = None  # "empty" or "skip"
-    unlisted: str | None = None  # "add" or "skip"
+    choices: Choices = Choices()  # the project's record keeps these for later runs

@@ -1,96 +1,150 @@
 """The project that an earlier run of `init` has left in a folder, with the user's edits."""
 
 import os
-import re
-import warnings
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from darknet_py.cfg.data_file import load_data_file, read_names
-from darknet_py.data.init_record import RECORD_NAME, STEM, InitRecord, load_record
+from darknet_py.cfg.data_file import read_names
 from darknet_py.data.lists import list_lines
-from darknet_py.errors import DarknetError, DarknetWarning
-from darknet_py.projects.formats.folder import path_from
+from darknet_py.datasets.fates import IN_USE, SPLITS, Fate
+from darknet_py.datasets.folder import Folder, path_from
+from darknet_py.datasets.reading import DatasetImage
+from darknet_py.datasets.split import History, Placement
+from darknet_py.projects.init.record import RECORD_NAME, ImageRecord, InitRecord
 from darknet_py.system.paths import locate_own
+
+Records = dict[str, ImageRecord]  # by the image's name
+
+
+class PreviousProject(NamedTuple):
+    """Its record, and its names and lists as they are now. Before the first run all are empty."""
+
+    root: Path
+    record: InitRecord
+    names: list[str]
+    # For each list that has any, the lines and their images. Users repeat a line on purpose.
+    lists: dict[str, list[tuple[Path, str]]]
+
+    @property
+    def exists(self) -> bool:
+        return bool(self.record.stem)
+
+    @property
+    def listed_images(self) -> set[Path]:
+        return {image for lines in self.lists.values() for image, _ in lines}
 
 
 def list_path(root: Path, stem: str, split: str) -> Path:
     return root / f"{stem}_{split}.txt"
 
 
-@dataclass
-class PreviousProject:
-    """Its record, and its lists and names as they are now."""
-
-    root: Path
-    record: InitRecord
-    # If it has no record of its own, as in version 0.2.0: when its files were written.
-    written_at: float | None = None
-    names: list[str] = field(default_factory=list)
-    # For each split whose list is there: its lines, by the image that each means.
-    lines: dict[str, dict[Path, str]] = field(default_factory=dict)
-    # The same in order and with repeats; users repeat a line to train on it more often.
-    all_lines: dict[str, list[tuple[Path, str]]] = field(default_factory=dict)
-    test_images: set[Path] = field(default_factory=set)
-
-    @property
-    def files(self) -> set[Path]:
-        stem = self.record.stem
-        lists = {list_path(self.root, stem, split) for split in ("train", "valid", "test")}
-        return lists | {self.root / x for x in (f"{stem}.names", self.record.data, RECORD_NAME)}
-
-    def split_of(self, image: Path) -> str:
-        """The split whose list holds it now, or empty text."""
-        return next((split for split, lines in self.lines.items() if image in lines), "")
-
-    def is_older(self, *files: Path) -> bool:
-        """Whether a project without a record was made when all of `files` were there already."""
-        return self.written_at is not None and max(map(_changed_at, files)) < self.written_at
+def open_project(root: Path, record: InitRecord) -> PreviousProject:
+    if not record.stem:
+        return PreviousProject(root, record, [], {})
+    lists, names = {}, root / f"{record.stem}.names"
+    for split in SPLITS:
+        if (path := list_path(root, record.stem, split)).is_file() and (lines := list_lines(path)):
+            lists[split] = [(_image_of(line, root), line) for line in lines]
+    return PreviousProject(root, record, read_names(names) if names.is_file() else [], lists)
 
 
-def find_previous(root: Path) -> PreviousProject | None:
-    record = load_record(root)
-    previous = PreviousProject(root, record) if record else _without_record(root)
-    if previous is None:
-        return None
-    stem = previous.record.stem
-    if (names := root / f"{stem}.names").is_file():
-        previous.names = read_names(names)
-    for split in ("train", "valid"):
-        if (path := list_path(root, stem, split)).is_file() and (lines := list_lines(path)):
-            previous.all_lines[split] = [(path_from(root, locate_own(x, root)), x) for x in lines]
-            previous.lines[split] = dict(previous.all_lines[split])
-    if (path := list_path(root, stem, "test")).is_file():
-        previous.test_images = {path_from(root, locate_own(x, root)) for x in list_lines(path)}
+def _image_of(line: str, root: Path) -> Path:
+    image = locate_own(line, root)
+    return path_from(root, image if os.path.exists(image) else root / line)  # noqa: PTH110
+
+
+def dataset_folder(project: PreviousProject) -> Folder:
+    """The project's folder, without the files that `init` has written."""
+    root, record = project.root, project.record
+    own = {list_path(root, record.stem, split) for split in SPLITS}
+    own |= {root / name for name in (f"{record.stem}.names", record.data, RECORD_NAME)}
+    converted = {root / name for name, image in record.images.items() if image.annotation}
+    return Folder(root, own, converted)
+
+
+def edited_records(project: PreviousProject, folder: Folder, takes_back: bool) -> Records:
+    """The record's images, as the user's edits of the lists have placed them since.
+
+    With `takes_back`, images that the user has taken off the lists may be used again.
+    """
+    records, lists_of = dict(project.record.images), defaultdict(list)
+    for split, lines in project.lists.items():
+        for image, _ in lines:
+            lists_of[folder.name_of(image)].append(split)
+    for name, splits in lists_of.items():
+        one = records.get(name, ImageRecord(Fate.UNLISTED))
+        if "test" in splits and one.fate is not Fate.TEST:
+            records[name] = one._replace(fate=Fate.TEST, is_by_hand=True)
+        elif one.fate is not SPLITS[split := splits[0]]:
+            is_by_hand = one.is_by_hand or (one.fate, one.split) != (Fate.MISSING, split)
+            records[name] = one._replace(fate=SPLITS[split], split=split, is_by_hand=is_by_hand)
+    for name, one in records.items():
+        # A list that is deleted or empty says nothing, nor does the line of a file that is gone.
+        is_deleted = name not in lists_of and one.fate.value in project.lists
+        if is_deleted and os.path.isfile(project.root / name):  # noqa: PTH113
+            one = records[name] = one._replace(fate=Fate.REMOVED, is_by_hand=False)
+        is_freed = one.fate is Fate.TEST and name not in lists_of
+        if is_freed or (takes_back and one.fate is Fate.REMOVED):
+            records[name] = one._replace(fate=Fate.MISSING, is_by_hand=False)
+    return records
+
+
+def recognise(images: Sequence[DatasetImage], records: Records) -> dict[Path, ImageRecord]:
+    """The record of each image that has been seen before, under whatever name.
+
+    Its contents count before its name, as renumbering files gives old names to other images.
+    """
+    found = {x.path: records[x.name] for x in images if _is_same(x, records.get(x.name))}
+    in_place = {one.name for one in images if one.path in found}
+    names, moved, by_file_name = {one.name for one in images}, {}, defaultdict(list)
+    # Of several copies that have gone, one that has trained counts.
+    for name, one in sorted(records.items(), key=lambda x: (x[1].split == "train", x[1].split)):
+        if name not in in_place:
+            moved |= {one.picture: one, one.file_digest: one}
+        # Before version 3, -quick recorded nothing by which a renamed folder's image is known.
+        if name not in names and not one.file_digest:
+            by_file_name[Path(name).name].append(one)
+    known = {digest for one in records.values() for digest in (one.picture, one.file_digest)}
+    for image in (one for one in images if one.path not in found):
+        if image.picture and (image.file_digest in known or image.picture in known):
+            record = moved.get(image.file_digest) or moved.get(image.picture)
+        else:  # it may have been edited, and then it keeps the place of its name
+            namesakes = by_file_name[image.path.name]
+            record = records.get(image.name) or (namesakes[0] if len(namesakes) == 1 else None)
+        found |= {image.path: record} if record else {}
+    return found
+
+
+def _is_same(image: DatasetImage, record: ImageRecord | None) -> bool:
+    """Where one of the two has no digest, nothing says that they differ."""
     if not record:
-        previous.record.names = previous.names
-        previous.written_at = previous.written_at if len(previous.lines) == 2 else 0
-    return previous
+        return False
+    is_unknown = not (image.picture and record.picture)
+    return is_unknown or image.file_digest == record.file_digest or image.picture == record.picture
 
 
-def _without_record(root: Path) -> PreviousProject | None:
-    """Recognises a project of version 0.2.0 by the file names in its .data file."""
-    for path in sorted(filter(Path.is_file, root.glob("*.data"))):
-        with suppress(DarknetError), warnings.catch_warnings():
-            warnings.simplefilter("ignore", DarknetWarning)  # it may be no .data file of Darknet's
-            values = {key: entry.value for key, entry in load_data_file(path).entries.items()}
-            stem = values.get("train", "").removesuffix("_train.txt")
-            has_our_names = values.get("names") == f"{stem}.names" and re.fullmatch(STEM, stem)
-            has_our_rest = "results" in values or any(
-                x.name.endswith(f"-{stem}.cfg") for x in root.iterdir()
-            )
-            if has_our_names and values.get("train") != stem and has_our_rest:
-                files = path, root / f"{stem}.names", list_path(root, stem, "valid")
-                return PreviousProject(
-                    root, InitRecord(stem, path.name), min(map(_changed_at, files))
-                )
-    return None
+def known_pictures(records: Records) -> dict[str, str]:
+    """Each image's picture by the digest of its file, or in older records by its name."""
+    return {one.file_digest or name: one.picture for name, one in records.items() if one.picture}
 
 
-def _changed_at(path: Path) -> float:
-    """A copied file may keep an old modification time, but its ctime is then new."""
-    with suppress(OSError):
-        status = os.stat(path)  # noqa: PTH116
-        return max(status.st_mtime, status.st_ctime)
-    return float("inf")
+def history_of(recognised: dict[Path, ImageRecord], records: Records) -> History:
+    placements = {path: Placement(x.fate, x.split, x.is_by_hand) for path, x in recognised.items()}
+    # Where copies of a picture have been in both splits, train counts.
+    ranked = (x for split in ("valid", "train") for x in records.values() if x.split == split)
+    return History(placements, {x.picture: x.split for x in ranked}, is_first=not records)
+
+
+def with_departed(current: Records, earlier: Records) -> Records:
+    """`current`, and the images that have gone, which keep their split in case they come back."""
+    present, departed = {(one.file_digest, one.split) for one in current.values()}, {}
+    for name, one in earlier.items():
+        is_replaced = name in current and current[name].file_digest != one.file_digest
+        if is_replaced and one.file_digest:
+            name, one = f"{name} (replaced {one.file_digest})", one._replace(annotation="")
+        is_moved = one.file_digest and (one.file_digest, one.split) in present
+        if (one.split or one.annotation) and not is_moved:
+            departed[name] = one._replace(fate=Fate.MISSING) if one.fate in IN_USE else one
+    return departed | current

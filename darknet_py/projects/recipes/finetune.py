@@ -7,7 +7,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +15,8 @@ from darknet_py.cfg.net import Net
 from darknet_py.cfg.plan import Plan, parse_plan
 from darknet_py.data.dataset import Dataset
 from darknet_py.data.labels import CLASS
-from darknet_py.data.tiles import as_trained
 from darknet_py.projects.recipes.input_size import input_size, largest_stride
+from darknet_py.projects.recipes.job import Job, iterations_for, subdivisions_for
 
 # A template's lines that stay, besides those that say what its weights mean.
 _KEPT = ("letter_box", "resize_step", "nms_kind", "beta_nms")
@@ -81,15 +80,6 @@ _UNTRAINED_FACTOR = 4  # on the length, where the neck and heads start from noth
 _SCORES, _MOST_IMAGES_UNSAVED = 10, 20_000
 
 
-class Job(NamedTuple):
-    """What a network is to learn, for how long, and where."""
-
-    dataset: Dataset
-    classes: int
-    epochs: float | None  # None lets the recipe choose
-    is_on_gpu: bool
-
-
 def for_dataset(template: Plan, is_trained: bool, job: Job, chosen: Sequence[str]) -> Plan:
     """`template` for this job. `is_trained` says whether there are weights for all of its layers.
 
@@ -101,21 +91,21 @@ def for_dataset(template: Plan, is_trained: bool, job: Job, chosen: Sequence[str
     def net_so_far() -> Net:
         return plan.with_keys([*keys, *chosen]).net
 
-    keys += size_keys(plan.with_keys([*keys, *chosen]), job.dataset)
-    samples = as_trained(job.dataset, net_so_far())
+    keys += size_keys(plan.with_keys([*keys, *chosen]), job)
+    samples = job.samples(net_so_far())
     usual = max(_EPOCHS * len(samples), _LEAST_IMAGES, _IMAGES_PER_CLASS * job.classes)
     usual *= 1 if is_trained else _UNTRAINED_FACTOR
-    images = job.epochs * len(samples) if job.epochs else usual
-    keys.append(f"net.batch={_batch(images) if job.is_on_gpu else _LEAST_BATCH}")
+    epochs = job.epochs or usual / len(samples)
+    keys.append(f"net.batch={_batch(epochs * len(samples)) if job.is_on_gpu else _LEAST_BATCH}")
 
     batch = net_so_far().batch
     mini_batch = _GPU_MINI_BATCH if job.is_on_gpu else _LEAST_BATCH
     keys += [
-        f"net.subdivisions={1 if batch % mini_batch else batch // mini_batch}",
-        f"net.max_batches={math.ceil(images / batch)}",
+        f"net.subdivisions={subdivisions_for(batch, mini_batch)}",
+        f"net.max_batches={iterations_for(epochs, len(samples), batch)}",
         f"net.learning_rate={_RATE * math.sqrt(batch / _LEAST_BATCH):.2g}",
         *(f"{head.index - 1}.learning_rate={_OUTPUT_RATE_FACTOR}" for head in plan.heads),
-        *class_balance_keys(plan, job.dataset, job.classes),
+        *class_balance_keys(plan, job),
         *_room_for_boxes(plan, samples),
     ]
     net = net_so_far()
@@ -131,11 +121,12 @@ def schedule_keys(net: Net) -> list[str]:
     return [f"net.burn_in={burn_in}", f"net.checkpoint_interval={interval}", *steps]
 
 
-def class_balance_keys(plan: Plan, dataset: Dataset, classes: int) -> list[str]:
+def class_balance_keys(plan: Plan, job: Job) -> list[str]:
     """mAP weighs all classes alike, but a rare one's few boxes would teach the network little."""
-    if classes == 1:
+    if job.classes == 1:
         return []
-    roots = np.sqrt(np.bincount(dataset.all_truths[:, CLASS].astype(int), minlength=classes))
+    class_ids = job.dataset.all_truths[:, CLASS].astype(int)
+    roots = np.sqrt(np.bincount(class_ids, minlength=job.classes))
     counters = np.rint(roots.clip(roots.max() / _MOST_CLASS_WEIGHT).clip(1)).astype(int)
     return _in_every_head(plan, counters_per_class=",".join(map(str, counters)))
 
@@ -167,14 +158,14 @@ def _without_unused_anchors(plan: Plan) -> list[str]:
     return keys
 
 
-def size_keys(plan: Plan, dataset: Dataset) -> list[str]:
+def size_keys(plan: Plan, job: Job) -> list[str]:
     """The width and the height. One that is an override of `plan` stays, and the other follows."""
     net, entries = plan.net, plan.net.section.entries
     given = [
         getattr(net, side) if entries[side].overridden else None for side in ("width", "height")
     ]
     # Tiles take the network's shape, not the other way round, so they start as squares.
-    samples = as_trained(dataset, replace(net, height=net.width))
+    samples = job.samples(replace(net, height=net.width))
     width, height = input_size(samples, largest_stride(plan), *given)
     if net.tile and not any(given):
         width = height = max(width, height)

@@ -7,6 +7,7 @@ from darknet_py.cfg.class_count import class_keys
 from darknet_py.cfg.net import Net
 from darknet_py.cfg.plan import Plan
 from darknet_py.projects.recipes.input_size import largest_stride
+from darknet_py.projects.recipes.job import iterations_for, subdivisions_for
 
 _SIDE, _BATCH, _MINI_BATCH = 416, 64, 4
 _ITERATIONS_PER_CLASS, _LEAST_ITERATIONS = 2000, 6000
@@ -24,9 +25,9 @@ def for_dataset(
     keys = [f"net.width={side}", f"net.height={side}", f"net.batch={_BATCH}"]
     batch = plan.with_keys([*keys, *chosen]).net.batch
     usual = max(_ITERATIONS_PER_CLASS * classes, images, _LEAST_ITERATIONS)
-    keys.append(f"net.max_batches={math.ceil(epochs * images / batch) if epochs else usual}")
+    keys.append(f"net.max_batches={iterations_for(epochs, images, batch) if epochs else usual}")
     keys += class_keys(plan, classes)
-    keys.append(f"net.subdivisions={1 if batch % _MINI_BATCH else batch // _MINI_BATCH}")
+    keys.append(f"net.subdivisions={subdivisions_for(batch, _MINI_BATCH)}")
     return plan.with_keys([*keys, *schedule_keys(plan.with_keys([*keys, *chosen]).net), *chosen])
 
 

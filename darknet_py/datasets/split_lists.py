@@ -9,17 +9,19 @@ from itertools import combinations, islice
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
-from darknet_py.data.lists import list_lines
+from darknet_py.data.lists import LIST_SUFFIXES, list_lines
+from darknet_py.datasets.finder import is_picture
+from darknet_py.datasets.folder import Folder, path_from
+from darknet_py.datasets.split_names import plain_split
 from darknet_py.errors import DarknetError
-from darknet_py.projects.formats.folder import Folder, is_picture, path_from
-from darknet_py.projects.formats.split_names import plain_split
 from darknet_py.system.files import read_lines
 
 _LINES_TRIED = 20
 _MOST_DOTS_IN_A_PATH = 8
 _FLAGGED_NAME = re.compile(r"\S+\s+-?[01]")
-_LIST_SUFFIXES = (".txt", ".list", ".lst")
+_LIST_IN_DATA_FILE = re.compile(r"\s*(train|valid)\s*=\s*[\"']?(.+?\.\w+)\b[^/\\]*$")
 _TABLE_SUFFIXES = (".csv", ".tsv")
+_OR = "or ignore all lists with -split folders or -split random"
 
 
 class SplitList(NamedTuple):
@@ -36,7 +38,8 @@ class SplitList(NamedTuple):
 def read_list(folder: Folder, path: Path, split: str) -> SplitList:
     lines = _image_names(path)
     images, missing = [], []
-    for line, image in zip(lines, folder.find_all([(line, path) for line in lines]), strict=True):
+    found = folder.finder.find(lines, [path] * len(lines), folder.split_of_file(path))
+    for line, image in zip(lines, found, strict=True):
         literal = path.parent / line.strip("\"'").replace("\\", "/")
         # A line may name an image outside the dataset. But a copied dataset's list still has the
         # original's paths, so an image inside, in a folder of the same name, comes first.
@@ -80,7 +83,7 @@ def find_lists(folder: Folder) -> list[SplitList]:
 
     Tables such as train_labels.csv count only where there is no such file.
     """
-    return _lists_ending_in(folder, _LIST_SUFFIXES) or _lists_ending_in(folder, _TABLE_SUFFIXES)
+    return _lists_ending_in(folder, LIST_SUFFIXES) or _lists_ending_in(folder, _TABLE_SUFFIXES)
 
 
 def _lists_ending_in(folder: Folder, suffixes: tuple[str, ...]) -> list[SplitList]:
@@ -123,11 +126,8 @@ def _without_rivals(lists: list[SplitList], in_data_files: dict[str, str]) -> li
     others = [] if named else [x for x in lists if x not in chosen and taken.isdisjoint(x.images)]
     for first, second in combinations(others, 2):
         if not set(first.images).isdisjoint(second.images):
-            raise DarknetError(
-                f"it and {second.path.name} are rival {first.split} lists; call the right one "
-                f"{first.split}.txt, or ignore all lists with -split folders or -split random",
-                first.path,
-            )
+            cause = f"it and {second.path.name} are rival {first.split} lists"
+            raise DarknetError(f"{cause}; call the right one {first.split}.txt, {_OR}", first.path)
     return chosen + others
 
 
@@ -140,16 +140,32 @@ def _lists_images(folder: Folder, path: Path) -> bool:
             raise
         return False
     if path.suffix.lower() in _TABLE_SUFFIXES:
-        return any(map(folder.has_image_called, lines))
-    return any(is_picture(x.strip().strip("\"'")) or folder.has_image_called(x) for x in lines)
+        return any(map(folder.finder.knows, lines))
+    return any(is_picture(x.strip().strip("\"'")) or folder.finder.knows(x) for x in lines)
 
 
 def _named_by_data_files(folder: Folder) -> dict[str, str]:
     """The split for each file name. Darknet's guide validates on a list called test.txt."""
     splits: dict[str, str] = {}
-    for path in folder.ending_in(".data"):
-        with suppress(DarknetError):
-            for line in read_lines(path) if path.is_file() else ():
-                if match := re.match(r"\s*(train|valid)\s*=\s*[\"']?(.+?\.\w+)\b[^/\\]*$", line):
-                    splits.setdefault(PureWindowsPath(match[2]).name, match[1])
+    files = {path.name: path for path in folder.ending_in(*LIST_SUFFIXES, *_TABLE_SUFFIXES)}
+    named: dict[tuple[Path, str], str] = {}
+    for path in filter(Path.is_file, folder.ending_in(".data")):
+        for split, name in _lists_of_data_file(path):
+            if name not in files:
+                continue
+            splits.setdefault(name, split)
+            # .data files in other folders, with lists of their own, describe other datasets.
+            for place in (path.parent, files[name].parent):
+                rival = named.setdefault((place, split), name)
+                if rival != name and {*_image_names(files[rival])} != {*_image_names(files[name])}:
+                    cause = f"the .data files name rival {split} lists, {rival} and {name}"
+                    raise DarknetError(f"{cause}; keep only the right .data file, {_OR}", path)
     return splits
+
+
+def _lists_of_data_file(path: Path) -> list[tuple[str, str]]:
+    """The split and the file name of each. It may be no .data file of Darknet's at all."""
+    with suppress(DarknetError):
+        matches = filter(None, map(_LIST_IN_DATA_FILE.match, read_lines(path)))
+        return [(match[1], PureWindowsPath(match[2]).name) for match in matches]
+    return []

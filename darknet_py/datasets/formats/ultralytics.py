@@ -8,12 +8,12 @@ from typing import Any
 
 from darknet_py.cfg.data_file import MAX_CLASSES
 from darknet_py.data.lists import files_under
+from darknet_py.datasets.annotations import clean_names
+from darknet_py.datasets.finder import is_picture
+from darknet_py.datasets.folder import Folder, path_from
+from darknet_py.datasets.split_lists import SplitList, read_list
+from darknet_py.datasets.split_names import plain_split
 from darknet_py.errors import DarknetError, excerpt, warn
-from darknet_py.projects.formats.darknet_labels import names_in_files, stray_labels
-from darknet_py.projects.formats.folder import Folder, is_picture, path_from
-from darknet_py.projects.formats.reader import Format, Reading, clean_names
-from darknet_py.projects.formats.split_lists import SplitList, read_list
-from darknet_py.projects.formats.split_names import plain_split
 from darknet_py.system.documents import expecting, load_yaml
 
 _SUFFIXES = (".yaml", ".yml")
@@ -22,7 +22,7 @@ _SPLIT_KEY = rb"\b(?i:train|val|test)\w{0,9}[\"']? *:"
 _MAX_PATH_LENGTH = 4096
 
 
-def _find(folder: Folder) -> list[Path]:
+def find(folder: Folder) -> list[Path]:
     """The dataset files nearest the root. A run's args.yaml or a model's .yaml is none."""
     files = set(folder.matching(_SUFFIXES, rb"\b(?:names|nc)[\"']? *:", _SPLIT_KEY))
     described = folder.matching(_SUFFIXES, rb"\bnames[\"']? *:|" + _SPLIT_KEY)
@@ -34,7 +34,8 @@ def _find(folder: Folder) -> list[Path]:
     return [path for own in outermost for path in [x for x in own if x.stem == "data"] or own]
 
 
-def _read(folder: Folder, files: list[Path]) -> Reading:
+def read(folder: Folder, files: list[Path]) -> tuple[dict[Path, list[str]], list[SplitList]]:
+    """The class names of each file that has some, and the images of each split."""
     names, lists = {}, []
     lists_by_folder: dict[Path, tuple[Path, list[SplitList]]] = {}
     for path in files:
@@ -45,16 +46,10 @@ def _read(folder: Folder, files: list[Path]) -> Reading:
             own = list(_lists(folder, content, path))
         rival, its_lists = lists_by_folder.setdefault(path.parent, (path, own))
         if its_lists != own:
-            raise DarknetError(
-                f"{rival.name} describes another split; give init the one file", path
-            )
+            cause = f"{rival.name} splits the dataset in another way"
+            raise DarknetError(f"{cause}; give init the right file, not the folder", path)
         lists += own if rival == path else []
-    if not names:
-        names = names_in_files(folder)
-    else:  # another file with these names in another order casts doubt on the labels' numbers
-        first = set(next(iter(names.values())))
-        names |= {path: own for path, own in names_in_files(folder).items() if set(own) <= first}
-    return Reading(names, stray_labels(folder), lists or None)
+    return names, lists
 
 
 def _names(content: Any, path: Path) -> list[str]:
@@ -73,7 +68,7 @@ def _names(content: Any, path: Path) -> list[str]:
         by_number = {int(key): name for key, name in names.items()}
         names = [by_number[number] for number in range(len(names))]
     if stated and int(stated) != len(names):
-        warn(f"nc is {stated}, but there are {len(names)} names, and they decide", path)
+        warn(f"nc is {stated}, but the {len(names)} names decide the number of classes", path)
     return clean_names(names, path)
 
 
@@ -135,6 +130,3 @@ def _images_at(folder: Folder, place: Path, split: str) -> SplitList:
         return read_list(folder, place, split)
     images = [path for path in files_under(place) if is_picture(path.name)]
     return SplitList(place, split, images, [], is_folder=True)
-
-
-FORMAT = Format("ultralytics", "Ultralytics YAML", _find, _read, has_numbered_classes=True)

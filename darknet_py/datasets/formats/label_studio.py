@@ -7,54 +7,43 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from darknet_py.data.init_record import Outcome
-from darknet_py.projects.formats.bounding_boxes import (
-    AnnotatedBox,
-    around,
+from darknet_py.datasets.annotations import Annotation, AnnotationFile, clean_name
+from darknet_py.datasets.fates import Fate
+from darknet_py.datasets.finder import is_picture
+from darknet_py.datasets.folder import Folder
+from darknet_py.datasets.shapes import (
+    Outline,
+    Shape,
+    bounded,
     ellipse,
-    no_box,
     number,
-    rotated,
-)
-from darknet_py.projects.formats.folder import Folder, is_picture
-from darknet_py.projects.formats.reader import (
-    AnnotatedImage,
-    Format,
-    Reading,
-    clean_name,
-    find_images,
-    sorted_names,
+    rectangle,
+    stated_size,
 )
 from darknet_py.system.documents import expecting, load_json
 
 Region = dict[str, Any]  # a result's `value`, with the image's original_width and original_height
+Version = tuple[Any, list[Region]]  # the rank and the regions of one annotation of an image
 
 _GEOMETRY_KEYS = {"x", "points", "rle", "vertices", "sequence"}
 
 
-def _find(folder: Folder) -> list[Path]:
+def find(folder: Folder) -> list[Path]:
     pattern = rb'"(?:rectangle|polygon|ellipse|brush|keypoint)labels"|"original_width"'
     return folder.matching([".json"], pattern)
 
 
-def _read(folder: Folder, files: list[Path]) -> Reading:
-    images = []
-    for path in files:
-        content, by_image = load_json(path), defaultdict(list)
-        with expecting("a Label Studio export of images", path):
-            for task in content if isinstance(content, list) else [content]:
-                for address, annotation in _annotations(task):
-                    by_image[address].append(annotation)
-            own = [_image(_file_name(folder, x), all_, path) for x, all_ in by_image.items()]
-        split = folder.split_of_file(path)
-        for one in find_images(folder, own):
-            one.split = split
-        images += own
-    return Reading(sorted_names(images, files[0]), images)
+def read(path: Path) -> AnnotationFile:
+    content, by_image = load_json(path), defaultdict(list)
+    with expecting("a Label Studio export of images", path):
+        for task in content if isinstance(content, list) else [content]:
+            for address, version in _versions(task):
+                by_image[address].append(version)
+        return AnnotationFile([_annotation(path, name, own) for name, own in by_image.items()])
 
 
-def _annotations(task: Any) -> Iterator[tuple[str, tuple[Any, list[Region]]]]:
-    """The image's address, with the rank and the regions of each annotation that was submitted.
+def _versions(task: Any) -> Iterator[tuple[str, Version]]:
+    """Each annotation of a task that was submitted, with the address of its image.
 
     The ground truth ranks highest, and then the latest. A model's predictions are no annotations.
     """
@@ -104,46 +93,40 @@ def _address(data: Any) -> str:
     return path or paths[0]
 
 
-def _file_name(folder: Folder, address: str) -> str:
-    """An upload gets eight hexadecimal digits before its name, which the user's own file lacks."""
-    if folder.has_image_called(address):
-        return address
-    return re.sub(r"(^|/)[0-9a-f]{8}-(?=[^/]*$)", r"\1", address)
-
-
-def _image(name: str, annotations: list[tuple[Any, list[Region]]], path: Path) -> AnnotatedImage:
-    *others, (_, regions) = sorted(annotations, key=lambda annotation: annotation[0])
+def _annotation(path: Path, address: str, versions: list[Version]) -> Annotation:
+    *others, (_, regions) = sorted(versions, key=lambda version: version[0])
     sized = next((x for x in regions if x.get("original_width") and x.get("original_height")), {})
-    # All coordinates are percentages, but an angle needs the image's true proportions.
-    size = number(sized.get("original_width", 100)), number(sized.get("original_height", 100))
-    if not sized and any(number(region.get("rotation") or 0) for region in regions):
-        raise ValueError(f"{name} has a rotated region, but no original_width and original_height")
+    size = stated_size(sized.get("original_width"), sized.get("original_height"))
     shapes = [_shape(region, size, path) for region in regions]
-    shapes += [no_box("", Outcome.SUPERSEDED) for _, own in others for _ in own]
-    return AnnotatedImage(path, name, size, shapes, is_in_pixels=bool(sized))
+    shapes += [Shape("", left_out=Fate.SUPERSEDED) for _, own in others for _ in own]
+    return Annotation(path, address, size, shapes, is_in_fractions=True, is_drawn_upright=True)
 
 
-def _shape(region: Region, size: tuple[float, float], path: Path) -> AnnotatedBox:
-    def scaled(x: Any, y: Any) -> tuple[float, float]:
-        return number(x) * size[0] / 100, number(y) * size[1] / 100
-
-    labels = next(
-        (value for key, value in region.items() if key.endswith("labels") and value), None
-    )
-    if not labels:
-        return no_box("", Outcome.NO_CLASS)
+def _shape(region: Region, size: tuple[float, float], path: Path) -> Shape:
+    labels = next((x for key, x in region.items() if key.endswith("labels") and x), "")
     name = clean_name(labels if isinstance(labels, str) else labels[0], path)
+    if name and "rle" in region:
+        return Shape(name, left_out=Fate.NO_OUTLINE)
+    return bounded(name, _outline, region, size)
+
+
+def _outline(region: Region, size: tuple[float, float]) -> Outline:
+    """In fractions. Label Studio gives percentages, but an angle needs the true proportions."""
     degrees = number(region.get("rotation") or 0)
+    if degrees and not all(size):
+        raise ValueError("a rotated region has no original_width and original_height")
+    width, height = size if degrees else (1, 1)
+
+    def scaled(x: Any, y: Any) -> tuple[float, float]:
+        return number(x) * width / 100, number(y) * height / 100
+
+    points: Outline = []
     if "points" in region:
-        return around(name, [scaled(x, y) for x, y in region["points"]])
-    if "radiusX" in region:
+        points = [scaled(x, y) for x, y in region["points"]]
+    elif "radiusX" in region:
         radii = scaled(region["radiusX"], region["radiusY"])
-        return ellipse(name, scaled(region["x"], region["y"]), radii, degrees)
-    if "height" in region:
-        corner = scaled(region["x"], region["y"])
-        upright = AnnotatedBox(name, *corner, *scaled(region["width"], region["height"]))
-        return rotated(upright, degrees, pivot=corner)
-    return no_box(name, Outcome.NO_OUTLINE if "rle" in region else Outcome.NO_AREA)
-
-
-FORMAT = Format("labelstudio", "Label Studio JSON", _find, _read)
+        points = ellipse(scaled(region["x"], region["y"]), radii, degrees)
+    elif "height" in region:
+        (x, y), (w, h) = scaled(region["x"], region["y"]), scaled(region["width"], region["height"])
+        points = rectangle((x, y), (x + w, y + h), degrees, pivot=(x, y))
+    return [(x / width, y / height) for x, y in points]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from darknet_py.projects.fingerprints import THUMBNAIL_SIDE
+from darknet_py.datasets.fingerprints import THUMBNAIL_SIDE
 
 _TOLERANCE = 10  # grey levels by which saving or resizing may change a thumbnail's pixel
 _LEAST_DETAIL = 8  # the standard deviation of a thumbnail, in grey levels

@@ -4,57 +4,31 @@ import json
 import math
 import re
 from dataclasses import dataclass, field
-from enum import Enum
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from darknet_py.datasets.fates import Fate
 from darknet_py.errors import DarknetError
+from darknet_py.projects.recipes.recipe import RECIPES
 from darknet_py.system.documents import expecting, load_json
 from darknet_py.system.files import atomic_write
 
 RECORD_NAME = "darknet-py-init.json"
 STEM = r"[\w-]{1,240}"  # what the names of a project's files start with
-_VERSION = 2
-
-
-class Outcome(Enum):
-    """What became of an image or a box. The record holds the name, and the ledger the text."""
-
-    TRAIN = "train"
-    VALID = "valid"
-    TEST = "in the test split"
-    COPY = "a copy of an image in another split"
-    REMOVED = "taken off the project's lists by hand"
-    UNLISTED = "in none of the dataset's lists"
-    UNLABELLED = "without labels"
-    OTHER_FORMAT = "labelled only in Darknet's format"
-    UNREADABLE = "cannot be decoded"
-    SHARED_LABELS = "its label file is also that of a different picture"
-    BAD_NAME = "its name has a line break or is not UTF-8"
-    ROTATED = "labelled without its EXIF rotation"
-    OUTPUT = "in backup/ or results/"
-    MISSING = "labelled or listed, but the image is not found"
-    # The rest apply to single boxes.
-    CROWD = "marked as a crowd"
-    DIFFICULT = "marked as difficult or to be ignored"
-    NO_AREA = "a point, a line, a tag, or a box with no area in the image"
-    NO_OUTLINE = "a mask without a box"
-    NO_CLASS = "without a class"
-    PIECE = "a polygon that was joined to another piece of its object"
-    SUPERSEDED = "repeated, or replaced by another annotation or by an edit"
-    FAULTY = "a faulty line of a label file"
+_VERSION = 3
 
 
 class ImageRecord(NamedTuple):
     """What the last run knew of one image. Empty text stands for nothing."""
 
-    outcome: Outcome
+    fate: Fate
     split: str = ""  # "train" or "valid": the list that it is in, or was in last
-    is_placed_by_hand: bool = False
-    pixels: str = ""  # a digest, by which it is known under a new name
+    is_by_hand: bool = False  # the user has put it there
+    picture: str = ""  # a digest that it shares with its copies
     # Digests from when the two last agreed: of its converted annotation, and of its label file.
     annotation: str = ""
     label: str = ""
+    file_digest: str = ""  # of its bytes. Versions 1 and 2 of the record lack it.
 
 
 class CfgRecord(NamedTuple):
@@ -67,12 +41,12 @@ class CfgRecord(NamedTuple):
     epochs: float | None = None
 
 
-@dataclass
+@dataclass(frozen=True)
 class InitRecord:
     """All paths in it are relative to the project's folder."""
 
-    stem: str  # of the names file and the lists
-    data: str  # the .data file's name
+    stem: str = ""  # of the names file and the lists; empty before the first run
+    data: str = ""  # the .data file's name
     format: str = ""
     names: list[str] = field(default_factory=list)  # as the dataset has them
     choices: dict[str, str] = field(default_factory=dict)  # flags that hold for later runs
@@ -103,18 +77,17 @@ def _parse(content: Any) -> InitRecord:
         raise ValueError("stem and data are names without a folder")
     cfgs = {name: _parse_cfg(CfgRecord(*fields)) for name, fields in content["cfgs"].items()}
     images = {}
-    for name, (outcome, split, by_hand, pixels, annotation, label) in content["images"].items():
+    for name, (fate, split, by_hand, *digests) in content["images"].items():
         if split not in ("", "train", "valid"):
             raise ValueError(f"the split of {name} is neither train nor valid")
-        digests = str(pixels), str(annotation), str(label)
-        images[name] = ImageRecord(Outcome[outcome.upper()], split, bool(by_hand), *digests)
+        images[name] = ImageRecord(Fate[fate.upper()], split, bool(by_hand), *map(str, digests))
     choices = {key: str(value) for key, value in content["choices"].items()}
     names = list(map(str, content["names"]))
     return InitRecord(stem, data, str(content["format"]), names, choices, cfgs, images)
 
 
 def _parse_cfg(cfg: CfgRecord) -> CfgRecord:
-    if cfg.recipe not in ("finetune", "darknet") or not 0 < (cfg.epochs or 1) < math.inf:
+    if cfg.recipe not in RECIPES or not 0 < (cfg.epochs or 1) < math.inf:
         raise ValueError("a cfg's recipe is unknown, or its epochs are not positive")
     return cfg._replace(digest=str(cfg.digest), overrides=list(map(str, cfg.overrides)))
 
@@ -125,7 +98,7 @@ def save_record(folder: Path, record: InitRecord) -> None:
     del head["images"]
     lines = [f" {json.dumps(key)}: {json.dumps(value)}," for key, value in head.items()]
     images = ",\n".join(
-        f"  {json.dumps(name)}: {json.dumps([image.outcome.name.lower(), *image[1:]])}"
+        f"  {json.dumps(name)}: {json.dumps([image.fate.name.lower(), *image[1:]])}"
         for name, image in sorted(record.images.items())
     )
     with atomic_write(folder / RECORD_NAME) as file:

@@ -1,0 +1,168 @@
+"""Gives each annotation its image, and each image at most one annotation."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from darknet_py.datasets.annotations import Annotation
+from darknet_py.datasets.fates import Fate
+from darknet_py.datasets.finder import ImageFinder, home_of, is_in_named_folder, is_picture, stem_of
+from darknet_py.datasets.folder import Folder
+from darknet_py.datasets.shapes import Shape
+from darknet_py.errors import DarknetError, counted, warn
+from darknet_py.media.images import upright_size
+
+_TOO_MANY_FOR_CHANCE = 3  # annotated images in one folder
+
+
+class Match(NamedTuple):
+    """An annotation, and its image if that is found."""
+
+    annotation: Annotation
+    image: Path | None
+
+
+class Annotated(NamedTuple):
+    """The annotation that counts for each image."""
+
+    by_image: dict[Path, Annotation]
+    splits: dict[Path, frozenset[str]]  # of all the files that annotate an image
+    without_image: list[Annotation]
+
+
+def match_images(finder: ImageFinder, annotations: Iterable[Annotation]) -> list[Match]:
+    """A file that is named after its image goes by that name first.
+
+    The name inside it comes second, as tools do not update that when files are renamed.
+    """
+    batches = _batches(Match(one, None) for one in annotations)
+    first = [_find(finder, batch, [_name(finder, one) for one, _ in batch]) for batch in batches]
+    taken, matches = {image for batch in first for _, image in batch}, []
+    for batch in first:
+        names = [x.file_name if x.is_named_after_image and not image else "" for x, image in batch]
+        for (one, image), (_, other) in zip(batch, _find(finder, batch, names), strict=True):
+            matches.append(Match(one, image or (None if other in taken else other)))
+    return matches
+
+
+def _batches(matches: Iterable[Match]) -> list[list[Match]]:
+    """Those of one split in one file, or in one folder of files, have their images together."""
+    batches = defaultdict(list)
+    for match in matches:
+        one = match.annotation
+        batches[one.source.parent if one.is_named_after_image else one.source, one.split] += [match]
+    return list(batches.values())
+
+
+def _find(finder: ImageFinder, batch: list[Match], names: list[str]) -> list[Match]:
+    annotations = [one for one, _ in batch]
+    images = finder.find(names, [one.source for one in annotations], annotations[0].split)
+    return list(map(Match, annotations, images))
+
+
+def _name(finder: ImageFinder, one: Annotation) -> str:
+    if not one.is_named_after_image:
+        return one.file_name
+    stem = one.source.stem
+    if is_picture(stem) and not finder.knows(f"{stem}.jpg"):  # x.jpg.xml for x.jpg
+        return stem
+    return f"{stem}.{one.file_name.rpartition('.')[2] if is_picture(one.file_name) else 'jpg'}"
+
+
+def without_coincidences(folder: Folder, matches: Sequence[Match]) -> list[Match]:
+    """Takes away each image that seems only to have the name of one that is missing.
+
+    Cameras and tools reuse names such as 0001.jpg, so in a large tree that does happen.
+    """
+    totals = Counter(image.parent for image in folder.images)
+    annotated = Counter(image.parent for image in {image for _, image in matches if image})
+    shares = {parent: count / totals[parent] for parent, count in annotated.items()}
+    doubtful = [x for own in _batches(matches) for x in _doubtful(folder, own, annotated, shares)]
+    if doubtful:
+        (one, image), count = doubtful[0], counted(len(doubtful), "such annotation")
+        cause = f"it lies apart from the other images of {one.source}, so it may only share a name"
+        warn(f"{cause} with one; init leaves out {count}, unless you move their images", image)
+    dropped = set(map(id, doubtful))
+    return [Match(match.annotation, None) if id(match) in dropped else match for match in matches]
+
+
+def _doubtful(
+    folder: Folder, batch: list[Match], annotated: Counter[Path], shares: dict[Path, float]
+) -> list[Match]:
+    """`annotated` and `shares` say how many of each folder's images have an annotation."""
+    found = [(one, image) for one, image in batch if image]
+    if not (home := home_of(image for _, image in found)):
+        return []
+    at_home = [(one, image) for one, image in found if image.parent == home]
+    home_split = folder.split_of(at_home[0][1])
+    trusts_sizes = _has_stated_size(*at_home[0])  # not if the images were resized after labelling
+
+    def is_doubtful(one: Annotation, image: Path) -> bool:
+        parent, split = image.parent, folder.split_of(image)
+        if parent == one.source.parent or is_in_named_folder(image, one.file_name):
+            return False
+        if one.split and split not in (None, one.split) and 2 * len(found) <= len(batch):
+            return True  # the images of this split are missing, and another has a few such names
+        if parent == home:
+            return False
+        if trusts_sizes and not _has_stated_size(one, image):
+            return True
+        if 2 * len(at_home) <= len(found):  # the images are spread over many folders
+            return False
+        if annotated[parent] > 1 and 2 * shares[parent] > shares[home]:
+            return False  # its folder is about as well annotated as the home
+        is_of_other_split = split not in (None, home_split, one.split)
+        return is_of_other_split or annotated[parent] < _TOO_MANY_FOR_CHANCE
+
+    return [match for match in batch if match.image and is_doubtful(match.annotation, match.image)]
+
+
+def _has_stated_size(one: Annotation, image: Path) -> bool:
+    """An image that is unreadable or on its side passes here, as a later step counts it."""
+    try:
+        return min(one.size) < 1 or sorted(one.size) == sorted(upright_size(image))
+    except DarknetError:
+        return True
+
+
+def one_for_each_image(finder: ImageFinder, matches: Sequence[Match]) -> Annotated:
+    """Of several annotations of an image, the closest counts. Two that tie must agree."""
+    rivals_of = defaultdict(list)
+    for one, image in matches:
+        rivals_of[image].append(one)
+    result = Annotated({}, {}, rivals_of.pop(None, []))
+    for image, rivals in rivals_of.items():
+        assert image
+        ranks = [_closeness(finder, one, image) for one in rivals] if rivals[1:] else [(True,)]
+        best, same = rivals[ranks.index(best_rank := max(ranks))], []
+        for one, rank in zip(rivals, ranks, strict=True):
+            fits_split = rank[0] == best_rank[0]
+            if one is best or (fits_split and _corners(one) == _corners(best)):
+                same.append(one)
+            elif rank < best_rank:  # it describes a missing image of the same name
+                result.without_image.append(one)
+            else:
+                cause = f"it gives {image} other boxes than {best.source} does"
+                if one.source == best.source:
+                    cause = f"two of its entries could be {image}, and their boxes differ"
+                remedy = "restore a missing image of that name, or remove one annotation"
+                raise DarknetError(f"{cause}; {remedy}", one.source)
+        repeats = [Shape("", left_out=Fate.SUPERSEDED)] * len(best.shapes) * (len(same) - 1)
+        result.by_image[image] = best._replace(shapes=[*best.shapes, *repeats])
+        result.splits[image] = frozenset(one.split for one in same if one.split)
+    return result
+
+
+def _corners(one: Annotation) -> Counter[tuple[object, ...]]:
+    return Counter((shape.name, shape.corners, shape.left_out) for shape in one.shapes)
+
+
+def _closeness(finder: ImageFinder, one: Annotation, image: Path) -> tuple[int, ...]:
+    """Whether their splits fit, whether its name for the image does, and how near the two lie."""
+    return (
+        one.split is None or finder.split_of(image) in (None, one.split),
+        is_in_named_folder(image, one.file_name),
+        image.stem in (stem_of(one.file_name), one.source.stem),
+        len({*one.source.parents} & {*image.parents}),
+    )

@@ -1,1 +1,0 @@
-"""Readers for the dataset formats that labelling tools write: one module and one `Format` each."""

@@ -1,0 +1,166 @@
+"""From annotations to Darknet's label files, without losing an edit of one."""
+
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from darknet_py.boxes.geometry import Floats, to_corners
+from darknet_py.cfg.data_file import MAX_CLASSES
+from darknet_py.data.labels import CLASS, Labels, read_labels
+from darknet_py.datasets.fates import Fate
+from darknet_py.datasets.reading import DatasetImage, Inventory
+from darknet_py.errors import DarknetError, counted, warn
+from darknet_py.projects.init.names import Classes
+from darknet_py.projects.init.options import InitOptions
+from darknet_py.projects.init.previous import PreviousProject
+from darknet_py.projects.init.record import ImageRecord
+from darknet_py.projects.layout import digest_of, label_lines
+from darknet_py.system.files import read_lines
+
+
+class Action(Enum):
+    """What happens to an image's label file."""
+
+    LEAVE = auto()
+    WRITE = auto()
+    SAVE_AND_WRITE = auto()  # the old file may hold an edit
+    KEEP_DIFFERENT = auto()  # it differs from its annotation, and nothing says which is right
+
+
+class PlannedLabels(NamedTuple):
+    """An image's boxes, as its label file will have them."""
+
+    truths: Floats  # (N, 5) rows of x, y, width, height, class
+    left_out: Counter[Fate]
+    action: Action = Action.LEAVE
+    lines: tuple[str, ...] = ()  # its converted annotation
+    digests: tuple[str, str] = ("", "")  # for its record
+
+
+@dataclass(frozen=True)
+class _Planner:
+    """Plans each image's label file. Nothing is written here."""
+
+    class_of: Mapping[str, int] | None  # None if the shapes' names are class numbers
+    classes: int
+    overwrite: bool  # whether an annotation replaces any label file that differs from it
+    _lines_of: dict[Path, tuple[Path, tuple[str, ...]]] = field(default_factory=dict)
+
+    def plan(self, image: DatasetImage, records: list[ImageRecord]) -> PlannedLabels:
+        """`records` are the image's own, and that of the image which last had its name."""
+        annotation, path = image.annotation, image.label_file
+        digests = (records[0].annotation, records[0].label) if records else ("", "")
+        if not (annotation and path):
+            planned = self._as_in_file(image.labels)._replace(digests=digests)
+            planned.left_out[Fate.SUPERSEDED] += len(annotation.shapes) if annotation else 0
+            return planned
+
+        class_of = self.class_of.__getitem__ if self.class_of else int
+        lines = tuple(label_lines((class_of(x.name), x.centre_and_size) for x in annotation.boxes))
+        twin, its_lines = self._lines_of.setdefault(path, (image.path, lines))
+        if its_lines != lines:
+            cause = f"it and {twin} would both be labelled in {path}; rename one"
+            raise DarknetError(cause, image.path)
+        rows = np.array([line.split() for line in lines], np.float32).reshape(-1, 5)
+        reasons = Counter(shape.left_out for shape in annotation.shapes if shape.left_out)
+        planned = PlannedLabels(np.roll(rows, -1, axis=1), reasons, Action.WRITE, lines)
+        wanted, present = digest_of(lines), _digest_of_file(path)
+        # Renaming images may or may not have taken their label files along.
+        digests = next(((x.annotation, x.label) for x in records if x.label == present), digests)
+
+        if present == wanted:
+            return planned._replace(action=Action.LEAVE, digests=(wanted, wanted))
+        has_changed_alone = digests[0] not in ("", wanted) and digests[1] == present
+        if present is None or self.overwrite or has_changed_alone:
+            return planned._replace(digests=(wanted, wanted))
+        in_file = self._as_in_file(labels := read_labels(path, MAX_CLASSES))
+        # Converters differ by a pixel on where VOC's boxes start.
+        pixel = 0 if annotation.is_in_fractions else 1 / max(3, min(annotation.size))
+        if digests[0] == wanted:  # any difference is the user's edit of the file
+            action = Action.LEAVE
+        elif not labels.errors and _are_alike(labels.truths, planned.truths, 1.01 * pixel + 1e-4):
+            action, digests = Action.LEAVE, (wanted, present)
+        elif digests[1] == present:  # which only the migration of an old project records
+            action = Action.WRITE if present == digest_of([]) else Action.SAVE_AND_WRITE
+            return planned._replace(action=action, digests=(wanted, wanted))
+        else:
+            action = Action.KEEP_DIFFERENT
+        if len(in_file.truths) != len(lines):  # the unary plus drops a negative count
+            reasons = +Counter({Fate.SUPERSEDED: len(annotation.shapes) - len(in_file.truths)})
+        return PlannedLabels(in_file.truths, in_file.left_out + reasons, action, lines, digests)
+
+    def _as_in_file(self, labels: Labels | None) -> PlannedLabels:
+        truths, errors, *_ = labels or Labels(np.zeros((0, 5), np.float32), [], [])
+        known = truths[truths[:, CLASS] < self.classes]
+        return PlannedLabels(known, Counter({Fate.FAULTY: len(errors) + len(truths) - len(known)}))
+
+
+def _digest_of_file(path: Path) -> str | None:
+    """None if there is no such file."""
+    with suppress(DarknetError):
+        return digest_of(read_lines(path)) if path.exists() else None
+    return "unreadable"
+
+
+def _are_alike(first: Floats, second: Floats, tolerance: float) -> bool:
+    ours, theirs = _clipped_corners(first), _clipped_corners(second)
+    return ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=0, atol=tolerance)
+
+
+def _clipped_corners(truths: Floats) -> Floats:
+    """(N, 5) rows of left, top, right, bottom and class, of the boxes that have an area."""
+    corners = to_corners(truths[:, :CLASS]).clip(0, 1)
+    has_area = (corners[:, 2:] > corners[:, :2]).all(axis=1)
+    return np.hstack([corners, truths[:, CLASS:]])[has_area]
+
+
+def plan_labels(
+    dataset: Inventory,
+    classes: Classes,
+    recognised: Mapping[Path, ImageRecord],
+    project: PreviousProject,
+    options: InitOptions,
+) -> dict[Path, PlannedLabels]:
+    is_numbered, planned = dataset.source.has_numbered_classes, {}
+    class_of = None if is_numbered else {x: number for number, x in enumerate(classes.in_dataset)}
+    planner = _Planner(class_of, len(classes.in_project), options.overwrite)
+    for one in dataset.images:
+        records = recognised.get(one.path), project.record.images.get(one.name)
+        planned[one.path] = planner.plan(one, [record for record in records if record])
+    if kept := [x for x in dataset.images if planned[x.path].action is Action.KEEP_DIFFERENT]:
+        path, annotation = kept[0].label_file, kept[0].annotation
+        # Otherwise nothing says which classes the numbers in these files stand for.
+        if annotation and not (is_numbered or options.names or project.exists):
+            remedy = "keep such files with -format darknet, or replace them with -overwrite"
+            raise DarknetError(f"it differs from {annotation.source}; {remedy}", path)
+        remedy = f"-overwrite replaces {counted(len(kept), 'such label file')}"
+        warn(f"it differs from its annotation and is kept; {remedy}", path)
+    return planned
+
+
+def without_nameless_labels(
+    dataset: Inventory, recognised: Mapping[Path, ImageRecord], is_first: bool, is_chosen: bool
+) -> Inventory:
+    """Leaves out images that have only a Darknet label file, in a dataset of another format.
+
+    Nothing says which classes its numbers mean, unless it was made for the project that exists.
+    `is_chosen` if the user has named the dataset's format or file.
+    """
+    kind, images = dataset.source.format, []
+    for one in dataset.images:
+        was_left_out = one.path in recognised and recognised[one.path].fate is Fate.OTHER_FORMAT
+        is_nameless = one.labels and not one.left_out and (is_first or was_left_out)
+        if is_nameless and is_first and not is_chosen:
+            raise DarknetError(
+                f"other images have {kind.title}, and no file names this one's classes; take both "
+                f"with -names FILE, or one with -format darknet or -format {kind.key}",
+                one.label_file,
+            )
+        images.append(one._replace(left_out=Fate.OTHER_FORMAT) if is_nameless else one)
+    return dataset._replace(images=tuple(images))
