@@ -43,14 +43,19 @@ def mean_ap(arguments: Namespace) -> int:
     score = evaluate_in_detail(
         predictor, validation, criteria, names, coco, confusion, progress_bar
     )
-    say(map_report(score, names))
-    _say_what_empty_classes_cost(score)
-    _say_best_threshold(score)
-    if score.coco_report:
-        say(f"\n{score.coco_report}")
-    if confusion:
-        _save_plots(plots, score, confusion, names)
-    for path in files.write(score, arguments.weights, progress_bar):
+    try:
+        say(map_report(score, names))
+        if not arguments.valid and "valid" not in project.data.entries:
+            say(f"\n these are the training images, as {project.data.path} has no line valid=")
+        _say_what_empty_classes_cost(score)
+        _say_best_threshold(score)
+        if score.coco_report:
+            say(f"\n{score.coco_report}")
+    finally:  # the files are written even if the reader of a pipe has gone
+        if confusion:
+            _save_plots(plots, score, confusion, names)
+        saved = [*plots, *files.write(score, arguments.weights, progress_bar)]
+    for path in saved:
         say(f"Saved {path}")
     return 0
 
@@ -112,4 +117,3 @@ def _save_plots(paths: list[Path], score: Score, confusion: Confusion, names: li
     figures = precision_recall_figure(score, names), confusion_figure(confusion, names)
     for path, figure in zip(paths, figures, strict=True):
         write_png(path, figure)
-        say(f"Saved {path}")

@@ -48,10 +48,14 @@ shuffle=1
 hue=0.015
 saturation=1.3
 exposure=1.3
+# Read large images at 1.5 times the network's size, so that many fit the cache.
+shrink=1.5
 
 # Score and save this often, each time with batch norm's statistics taken afresh from 64 images.
 checkpoint_interval=0
 precise_bn=64
+# Choose _best by AP from IoU 0.5 to 0.95, which goes on rising while boxes get tighter.
+best_by=strict
 """
 _HEAD = """\
 # The true gradient of the CIoU loss, for every anchor that fits a box fairly.
@@ -106,7 +110,7 @@ def for_dataset(template: Plan, is_trained: bool, job: Job, chosen: Sequence[str
         f"net.learning_rate={_RATE * math.sqrt(batch / _LEAST_BATCH):.2g}",
         *(f"{head.index - 1}.learning_rate={_OUTPUT_RATE_FACTOR}" for head in plan.heads),
         *class_balance_keys(plan, job),
-        *_room_for_boxes(plan, samples),
+        *([] if net_so_far().tile else _room_for_boxes(plan, samples)),  # tiles keep all boxes
     ]
     net = net_so_far()
     keys += [*schedule_keys(net), *_crop_keys(plan, net.max_batches * batch / len(samples))]
