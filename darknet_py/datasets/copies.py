@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -42,7 +43,7 @@ def identify_images(
 
 def _without_sharers_of_labels(images: list[DatasetImage]) -> list[DatasetImage]:
     """a.jpg and a.png have the same label file. Nothing tells which of two pictures it is for."""
-    by_file, changed = defaultdict(list), {}
+    by_file, changed = defaultdict(list), dict[Path, DatasetImage]()
     for one in images:
         if one.label_file and not one.left_out:
             by_file[one.label_file].append(one)

@@ -63,9 +63,11 @@ class ImageFinder:
 
         found: list[Path | None] = []
         for name, file, own in zip(names, near, choices, strict=True):
-            image, *rivals = sorted([x for x in own if x.parent == home] or own) or [None]
-            if rivals:
-                raise DarknetError(f"{name} could be {image} or {rivals[0]}; rename one", file)
+            fitting = sorted([image for image in own if image.parent == home] or own)
+            if fitting[1:]:
+                cause = f"{name} could be {fitting[0]} or {fitting[1]}"
+                raise DarknetError(f"{cause}; rename one", file)
+            image = fitting[0] if fitting else None
             if image and image.parent != home and not is_in_named_folder(image, name):
                 is_of_other_split = is_home_of_split and self.split_of(image) not in (split, None)
                 image = None if image.parent in echoes or is_of_other_split else image

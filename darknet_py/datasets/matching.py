@@ -48,7 +48,7 @@ def match_images(finder: ImageFinder, annotations: Iterable[Annotation]) -> list
 
 def _batches(matches: Iterable[Match]) -> list[list[Match]]:
     """Those of one split in one file, or in one folder of files, have their images together."""
-    batches = defaultdict(list)
+    batches: dict[object, list[Match]] = defaultdict(list)
     for match in matches:
         one = match.annotation
         batches[one.source.parent if one.is_named_after_image else one.source, one.split] += [match]
@@ -134,7 +134,8 @@ def one_for_each_image(finder: ImageFinder, matches: Sequence[Match]) -> Annotat
     result = Annotated({}, {}, rivals_of.pop(None, []))
     for image, rivals in rivals_of.items():
         assert image
-        ranks = [_closeness(finder, one, image) for one in rivals] if rivals[1:] else [(True,)]
+        ranks: list[tuple[int, ...]]
+        ranks = [_closeness(finder, one, image) for one in rivals] if rivals[1:] else [(1,)]
         best, same = rivals[ranks.index(best_rank := max(ranks))], []
         for one, rank in zip(rivals, ranks, strict=True):
             fits_split = rank[0] == best_rank[0]

@@ -86,14 +86,14 @@ def split_dataset(
 
 def _stated_splits(images: Sequence[DatasetImage], choice: str | None) -> tuple[Stated, list[str]]:
     """By the lists, else the annotation files, else the folders. Also says which of them served."""
-    stated, origins = {}, {}
+    stated, origins = {}, Counter[str]()
     for one in images:
         by_folder = {one.folder_split} - {None} if choice in (None, "folders") else set()
         by_file = one.annotated_in if choice in (None, "lists") else frozenset()
         splits = one.listed_in or by_file or frozenset(map(str, by_folder))
         if splits and not one.left_out:
             implied = "the folders' names" if splits == by_folder else "the annotation files"
-            origins["the lists" if one.listed_in else implied] = None
+            origins["the lists" if one.listed_in else implied] += 1
         is_test = "test" in splits or (choice is None and one.is_marked_as_test)
         # Darknet's guide validates on the test images, and that is no leak.
         stated[one.path] = _TEST if is_test and "valid" not in splits else splits
@@ -101,7 +101,7 @@ def _stated_splits(images: Sequence[DatasetImage], choice: str | None) -> tuple[
         by_name = {one.path: plain_split(one.path.stem) for one in images}
         if {"train"} < set(filter(None, by_name.values())):
             stated = {x: frozenset([split] if split else []) for x, split in by_name.items()}
-            origins["the images' names"] = None
+            origins["the images' names"] += 1
     return stated, [f"by {' and '.join(origins)}"] if origins else []
 
 

@@ -48,12 +48,11 @@ def check_sizes(plan: Plan, dataset: Dataset) -> None:
 
 
 def check_crowding(plan: Plan, samples: Dataset) -> None:
-    """Warns if one of the images or tiles that training sees has more boxes than it takes."""
+    """Warns if an image has more boxes than training takes. Of a tile it takes all."""
     head = plan.heads[-1]
     crowded = max(range(len(samples)), key=lambda index: len(samples.truths(index)))
-    if (count := len(samples.truths(crowded))) > head.max:
-        where = f"{'a tile of ' if plan.net.tile else ''}{samples.images[crowded]}"
-        cause = f"{where} has {count} boxes, but training takes only {head.max}"
+    if (count := len(samples.truths(crowded))) > head.max and not plan.net.tile:
+        cause = f"{samples.images[crowded]} has {count} boxes, but training takes only {head.max}"
         warn(f"{cause}; set max={count} in the last head", head.place_of("max"))
 
 

@@ -98,7 +98,7 @@ def recognise(images: Sequence[DatasetImage], records: Records) -> dict[Path, Im
     """
     found = {x.path: records[x.name] for x in images if _is_same(x, records.get(x.name))}
     in_place = {one.name for one in images if one.path in found}
-    names, moved, by_file_name = {one.name for one in images}, {}, defaultdict(list)
+    names, moved, by_file_name = {one.name for one in images}, Records(), defaultdict(list)
     # Of several copies that have gone, one that has trained counts.
     for name, one in sorted(records.items(), key=lambda x: (x[1].split == "train", x[1].split)):
         if name not in in_place:
