@@ -45,7 +45,7 @@ COMMAND_DIFFERENCES = {
 }
 FLAG_DIFFERENCES = {
     "letter_box": "`map` honours it; Darknet's ignores it",
-    "save_labels": "keeps existing files, writes by name, clips boxes to the image, and writes the class list",
+    "save_labels": "keeps existing files, clips boxes, and writes by name with a class list",
     "out_filename": "the codec follows the name, and each frame keeps its time",
     "json_port": "only this machine may connect, unless `-host` says otherwise",
     "mjpeg_port": "only this machine may connect, unless `-host` says otherwise",
@@ -54,7 +54,17 @@ FLAG_DIFFERENCES = {
     "topk": "also keeps `_best`",
     "gpus": "gradients are averaged at every step, not weights at every fourth",
 }
-OUR_COMMANDS = ("init", "download", "import", "check", "evolve", "ablate", "export", "merge", "info")
+OUR_COMMANDS = (
+    "init",
+    "download",
+    "import",
+    "check",
+    "evolve",
+    "ablate",
+    "export",
+    "merge",
+    "info",
+)
 DARKNETS_FLAGS = (
     "benchmark c clear dont_show dontdraw_bbox ext_output height hier i iou_thresh "
     "json_file_output mAP_epochs map nogpu num_of_clusters out points prefix s t thresh "

@@ -34,7 +34,7 @@ def model_of(
         plan = model.plan
         if weights is not None:
             model = replace(model, weights=read_weights(weights, plan))
-    elif names_export(source) or (names_export(weights) if weights else names_model(source)):
+    elif names_model(source) or names_export(source) or (weights and names_export(weights)):
         model = open_model(source, weights, overrides)
         plan = model.plan
     else:

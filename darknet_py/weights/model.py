@@ -68,7 +68,11 @@ def load_model(
     NAME.cfg with NAME.weights and NAME.names beside it.
     """
     if weights is not None and Path(weights) != Path(source):
-        return with_cfg(load_network(source, overrides), Path(weights))
+        if _is_bare_name(source) or not names_model(source):
+            return with_cfg(load_network(source, overrides), Path(weights))
+        whole = load_model(source, None, overrides)
+        model = with_cfg(whole.plan, Path(weights))
+        return model if model.record else replace(model, names=whole.names)
     path = Path(source)
     if names_checkpoint(path):
         imported = import_yolov5(path)

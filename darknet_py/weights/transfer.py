@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from darknet_py.cfg.class_names import matching_classes
+from darknet_py.cfg.class_names import are_numbers, matching_classes
 from darknet_py.cfg.layers import Convolutional
 from darknet_py.cfg.layers.heads import Head
 from darknet_py.cfg.plan import Plan
@@ -38,7 +38,7 @@ def carried_over(model: Model[Weights], plan: Plan, names: Sequence[str]) -> Wei
     if len(ours) > len(theirs) or any(x.dontload or x.dontloadscales for x in ours):
         return None
     heads, their_heads = ({x.index - 1: x for x in one.heads} for one in (plan, model.plan))
-    numbers, layers = matching_classes(model.names, names), {}
+    numbers, layers = kept_classes(model.names, names), {}
     for layer, trained in zip(ours, theirs, strict=False):
         arrays = model.weights.layers[trained.index]
         head, their_head = heads.get(layer.index), their_heads.get(trained.index)
@@ -53,6 +53,12 @@ def carried_over(model: Model[Weights], plan: Plan, names: Sequence[str]) -> Wei
             return None
         layers[layer.index] = arrays
     return replace(model.weights, layers=layers)
+
+
+def kept_classes(trained: Sequence[str], names: Sequence[str]) -> dict[int, int]:
+    """The new number of each trained class. Without names, only the same count keeps them."""
+    is_unknown = len(trained) != len(names) and (are_numbers(trained) or are_numbers(names))
+    return {} if is_unknown else matching_classes(trained, names)
 
 
 def with_classes(

@@ -61,6 +61,8 @@ class LabelSaver:
         self._class_lists: dict[Path, ClassList] = {}  # by folder
         for path in dict.fromkeys(map(_label_of, filter(os.path.isfile, images))):
             self._class_list(path.parent)
+            if labelling.classes and path.exists():
+                self._known_classes(path)
             if labelling.overwrite or labelling.classes or not path.exists():
                 outputs.claim(path, TEXT)
 
@@ -110,12 +112,10 @@ class LabelSaver:
 
     def _add(self, path: Path, boxes: list[tuple[int, list[float]]], classes: set[int]) -> None:
         """Give a file those of the `classes` that it lacks. `overwrite` replaces the others too."""
-        if not (known := self._class_list(path.parent).known):
-            cause = f"to add a class to it, list the classes it has in a {CLASS_LIST} beside it"
-            raise DarknetError(cause, path)
-        labels = read_labels(path, known)
+        labels = read_labels(path, self._known_classes(path))
         if labels.errors:
-            raise labels.errors[0]
+            warn(f"{labels.errors[0].cause}; so nothing is added to it", labels.errors[0].where)
+            return
         lines, drawn = read_lines(path), set(labels.truths[:, CLASS].astype(int).tolist())
         if self._labelling.overwrite:
             rows = (line.replace(",", " ").split() for line in lines)
@@ -125,6 +125,13 @@ class LabelSaver:
             changed = [*lines, *label_lines(box for box in boxes if box[0] not in drawn)]
         if changed != lines:
             self._changes[path] = changed
+
+    def _known_classes(self, path: Path) -> int:
+        """How many classes a file that exists may have. Without that, no number is known free."""
+        if not (known := self._class_list(path.parent).known):
+            cause = f"to add a class to it, list the classes it has in a {CLASS_LIST} beside it"
+            raise DarknetError(cause, path)
+        return known
 
     def _write(self, path: Path, lines: list[str]) -> None:
         self._outputs.claim(path, TEXT)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from darknet_py.cfg.class_names import matching_classes, same_classes, some_names
+from darknet_py.cfg.class_names import same_classes, some_names
 from darknet_py.cfg.comparison import anchors_of
 from darknet_py.cfg.plan import Plan
 from darknet_py.system.paths import names_checkpoint
@@ -12,7 +12,7 @@ from darknet_py.train.config import TrainConfig
 from darknet_py.weights.format import CURRENT_VERSION, Weights, read_seen
 from darknet_py.weights.model import Model, known_model, load_model
 from darknet_py.weights.record import find_record
-from darknet_py.weights.transfer import carried_over
+from darknet_py.weights.transfer import carried_over, kept_classes
 
 # Their rate ends near zero at max_batches, so a few more iterations after it would teach nothing.
 _FADING_POLICIES = ("sgdr", "poly")
@@ -24,7 +24,7 @@ class EarlierModel(NamedTuple):
     weights: Weights  # for the run's plan
     is_changed: bool  # the run has other classes or anchors, so it cannot be the same run
     is_finished: bool  # it was trained to the end of its own schedule
-    is_rival: bool  # it was trained here, on the classes and anchors that the run has
+    is_rival: bool  # it has a record, and the classes and anchors that the run has
     notes: tuple[str, ...]
 
 
@@ -36,7 +36,7 @@ def earlier_model(config: TrainConfig) -> EarlierModel | None:
     names = config.data.class_names(plan)
     if (weights := carried_over(model, plan, names)) is None:
         return None
-    notes, kept = [], set(matching_classes(model.names, names).values())
+    notes, kept = [], set(kept_classes(model.names, names).values())
     if not same_classes(model.names, names):
         old = [name for number, name in enumerate(names) if number in kept]
         which = f": {some_names(old)}" if old else ""
@@ -51,7 +51,7 @@ def earlier_model(config: TrainConfig) -> EarlierModel | None:
         weights = replace(weights, version=CURRENT_VERSION)
     net = model.plan.net
     is_finished = net.iterations_done(weights.seen) >= net.max_batches
-    is_rival = bool(model.record and weights.seen) and anchors == learnt and len(kept) == len(names)
+    is_rival = bool(model.record) and anchors == learnt and len(kept) == len(names)
     return EarlierModel(weights, bool(notes), is_finished, is_rival, tuple(notes))
 
 
