@@ -17,7 +17,7 @@ from darknet_py.cfg.plan import Plan
 from darknet_py.errors import DarknetError, warn
 from darknet_py.system.files import atomic_write
 from darknet_py.train.checkpoint.background import BackgroundQueue
-from darknet_py.train.checkpoint.folder import ANCHORS_CFG, BackupFolder
+from darknet_py.train.checkpoint.folder import BackupFolder
 from darknet_py.train.checkpoint.saver import CheckpointSaver, Snapshot
 from darknet_py.train.checkpoint.start import Start
 from darknet_py.train.config import TrainConfig
@@ -29,6 +29,7 @@ from darknet_py.train.reporting.logs import CsvLog, TensorBoardLog
 from darknet_py.train.reporting.previews import Previews
 from darknet_py.train.tasks import Scored, Task
 from darknet_py.weights.format import Weights
+from darknet_py.weights.record import ANCHORS_CFG
 
 TakeSnapshot = Callable[[], Snapshot]
 ScoreFile = Callable[[Path], Scored]
@@ -167,10 +168,15 @@ class RunWriter(Writer):
             self._listeners.insert(0, self._cleanup.enter_context(closing(log)))
 
     def _score_earlier_best(self, score: ScoreFile) -> Scored | None:
-        """Darknet forgets the best score on resuming, and overwrites _best with worse weights."""
+        """Darknet forgets the best score on resuming, and overwrites _best with worse weights.
+
+        A run that goes on from a trained model must beat that model too.
+        """
         path = self._folder.path("best")
         if not path.exists():
-            return None
+            if not self._start.to_beat:
+                return None
+            self._saver.save_weights("best", self._start.to_beat)
         try:
             best = score(path)
         except DarknetError as error:
