@@ -9,18 +9,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from darknet_py.cli.output.class_list import CLASS_LIST
-from darknet_py.cli.output.cvat_archive import CVAT_ARCHIVE
-from darknet_py.cli.output.terminal import complain
+from darknet_py.cli.output.terminal import complain, say
 from darknet_py.data.faults import BAD_FILES, log_faults
-from darknet_py.data.lists import MAX_LIST_BYTES, expand_images, read_image_list
+from darknet_py.data.lists import LIST_SUFFIXES, MAX_LIST_BYTES, expand_images, read_image_list
+from darknet_py.datasets.writers.class_list import CLASS_LIST
+from darknet_py.datasets.writers.cvat_archive import CVAT_ARCHIVE
+from darknet_py.datasets.writers.unreviewed import NOTE_SUFFIX
 from darknet_py.errors import DarknetError, warn
 from darknet_py.media.images import IMAGE_SUFFIXES, Pixels, read_image
 from darknet_py.system.files import NOT_UTF8
 from darknet_py.system.paths import locate
 
-_LIST_SUFFIXES = (".txt", ".list")
 _STDIN = "standard input"
+_PROMPT = "Enter Image Path: "
 _MAX_LINE = 2**16
 _FEW = 10  # more images than this on one line come from a pattern that the shell has expanded
 
@@ -85,7 +86,7 @@ class InputImages:
 
 
 def _is_list(text: str) -> bool:
-    return text.lower().endswith(_LIST_SUFFIXES) and os.path.isfile(locate(text))  # noqa: PTH113
+    return text.lower().endswith(LIST_SUFFIXES) and os.path.isfile(locate(text))  # noqa: PTH113
 
 
 def _expand(text: str, allow_list: bool = False) -> list[NamedImage]:
@@ -102,8 +103,9 @@ def _without_labels(given: Sequence[str]) -> list[str]:
     labels = {f"{stem}.txt" for stem in stems}.intersection(given)
     if labels:
         warn(f"label files among the images are passed over: {len(labels)}, such as {min(labels)}")
-    # -save_labels leaves these two, and the next run must not trip over them.
+    # -save_labels leaves these, and the next run must not trip over them.
     others = {x for x in given if stems and Path(x).name in (CLASS_LIST, CVAT_ARCHIVE.name)}
+    others.update(x for x in given if stems and x.endswith(NOTE_SUFFIX))
     return [text for text in given if text not in labels and text not in others]
 
 
@@ -137,8 +139,8 @@ def _stdin_lines() -> Iterator[str]:
 
 def _prompting(groups: Iterable[list[NamedImage]]) -> Iterator[list[NamedImage]]:
     """Darknet prompts even when it reads a list, and scripts split its output at the prompt."""
-    print("Enter Image Path: ", end="", flush=True)
+    say(_PROMPT, end="")
     for group in groups:
         yield group
-        print("Enter Image Path: ", end="", flush=True)
-    print()
+        say(_PROMPT, end="")
+    say("")

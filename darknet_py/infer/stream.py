@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import cv2
 
 from darknet_py.boxes.scored import ScoredBoxes
-from darknet_py.data.lists import expand_images, read_image_list
+from darknet_py.data.lists import LIST_SUFFIXES, expand_images, read_image_list
 from darknet_py.detections import Detections, shown
 from darknet_py.errors import DarknetError
 from darknet_py.infer.pipeline import run_in_order
@@ -49,7 +49,6 @@ if TYPE_CHECKING:
 # A video, a camera's number, a folder, a pattern, a list file, or the caller's own frames.
 StreamSource = StrPath | int | Iterable[ImageSource]
 
-_LIST_SUFFIXES = (".txt", ".list", ".lst")
 # A box between this score and the user's threshold is not shown, but may carry a track on.
 _FAINT_THRESH = 0.1
 
@@ -237,7 +236,7 @@ def still_images(source: StrPath | int, as_frames: bool = False) -> list[str]:
     # URLs and numbered series, such as frame_%04d.jpg, are FFmpeg's to read.
     if not os.path.exists(path) and re.search(r"://|%\d*d|!", text):  # noqa: PTH110
         return []
-    if path.suffix.lower() in _LIST_SUFFIXES:
+    if path.suffix.lower() in LIST_SUFFIXES:
         return [str(image) for image in read_image_list(path)]
     images = expand_images(text)
     if as_frames:

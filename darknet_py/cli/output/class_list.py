@@ -1,1 +1,0 @@
-from darknet_py.datasets.writers.class_list import CLASS_LIST as CLASS_LIST
