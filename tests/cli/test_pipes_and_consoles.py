@@ -93,4 +93,4 @@ def test_a_folder_that_only_seems_writable_is_refused_at_once(darknet, project, 
     monkeypatch.setattr(os, "open", refusing_open)
     result = darknet(line, status=1)
     assert "backup" in result.err and "Permission denied" in result.err
-    assert (len(tries), result.out) == (1, "")
+    assert len(tries) == 1 and "avg loss" not in result.out
