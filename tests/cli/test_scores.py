@@ -74,6 +74,12 @@ def test_recall_finds_the_networks_own_boxes(darknet, self_labelled):
     assert total >= found > 0.6 * total
 
 
+def test_a_score_of_the_training_images_says_so(darknet, project):
+    assert "training images" not in darknet(f"detector map {FILES}").out
+    edit("net.data", "valid=", "# valid=")
+    assert "these are the training images" in darknet(f"detector map {FILES}").out
+
+
 def test_coco_figures_from_labels_and_plots(darknet, self_labelled):
     result = darknet(f"detector map -coco {FILES} -plots")
     figures = re.findall(r"\] = (\S+)", result.out)

@@ -545,3 +545,57 @@ def test_vocs_lists_for_one_class_give_the_split_on_their_own(f):
             f.lines(f"ImageSets/Main/{label}_{split}.txt", lines)
     assert f.init() == {"train": (5, 5), "valid": (3, 3), "test": (2, 2)}
     assert f.listed("valid") == {f"JPEGImages/{stem}.jpg" for stem in splits["val"]}
+
+
+def test_each_video_of_a_cvat_project_has_its_own_size(f):
+    tasks = tracks = ""
+    for task, scale in enumerate((1, 2)):
+        f.images("images/default/frame_{:06}.PNG", [task], None)
+        size = f"<width>{64 * scale}</width><height>{48 * scale}</height>"
+        tasks += f"<task><id>{task}</id><original_size>{size}</original_size></task>"
+        box = f'<box frame="{task}" xtl="0" ytl="0" xbr="{10 * scale}" ybr="{20 * scale}"/>'
+        tracks += f'<track label="a" task_id="{task}" subset="default">{box}</track>'
+    meta = f"<meta><project><tasks>{tasks}</tasks></project></meta>"
+    f.text("annotations.xml", f"<annotations>{meta}{tracks}</annotations>")
+    f.init()
+    assert f.corners("images/default/frame_000001.PNG") == [(0, 0, 0, 10, 20)]
+
+
+@pytest.mark.parametrize("other", ["test.txt", "lists/test.txt"])
+def test_data_files_that_validate_on_different_lists_are_rivals(f, other):
+    names = f.images("img/{}.jpg", 10)
+    for name, own in (("train.txt", names[:5]), ("valid.txt", names[5:8]), (other, names[8:])):
+        f.lines(name, own)
+    f.text("a.data", "train = train.txt\nvalid = valid.txt")
+    f.text("b.data", f"train = train.txt\nvalid = {other}")
+    with pytest.raises(DarknetError, match=r"rival valid lists, valid\.txt and test\.txt.*-split"):
+        f.init()
+    (f.root / "b.data").unlink()
+    assert f.init() == {"train": (5, 5), "valid": (3, 3), "test": (2, 2)}
+
+
+def test_two_label_files_that_differ_stop_init(f):
+    f.images("images/{}.jpg", 3)
+    f.text("images/1.txt", BOX * 2)
+    with pytest.raises(DarknetError, match=r"images.1\.txt: it and .*labels.1\.txt"):
+        f.init()
+
+
+def test_rows_with_a_confidence_before_the_box_make_no_project(f):
+    f.images("{}.jpg", 3, "0 0.9 0.5 0.5 0.2 0.2")
+    with pytest.raises(DarknetError, match="the second seems to be a confidence"):
+        f.init()
+
+
+def test_xml_in_a_windows_code_page_is_not_utf8(f):
+    f.voc(3)
+    (f.root / "Annotations/f0.xml").write_bytes(voc_xml(("café", (1, 1, 9, 9))).encode("cp1252"))
+    with pytest.raises(DarknetError, match=r"f0\.xml:1: this is not UTF-8"):
+        f.init()
+
+
+def test_a_name_with_a_date_is_not_taken_for_an_upload_of_an_annotated_image(f):
+    names = f.images("{}.jpg", 3, None)
+    f.coco("a.json", [*names, "20240131-0.jpg"], bbox=lambda n: [5, 5, 20, 20 + n])
+    assert f.init()["missing"] == (1, 1)
+    assert f.corners("0.jpg") == [(0, 5, 5, 25, 25)]

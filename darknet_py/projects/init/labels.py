@@ -1,7 +1,7 @@
 """From annotations to Darknet's label files, without losing an edit of one."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -50,12 +50,15 @@ class _Planner:
     class_of: Mapping[str, int] | None  # None if the shapes' names are class numbers
     classes: int
     overwrite: bool  # whether an annotation replaces any label file that differs from it
+    written: Collection[str]  # the digests of the label files that earlier runs wrote
     _lines_of: dict[Path, tuple[Path, tuple[str, ...]]] = field(default_factory=dict)
 
-    def plan(self, image: DatasetImage, records: list[ImageRecord]) -> PlannedLabels:
-        """`records` are the image's own, and that of the image which last had its name."""
+    def plan(
+        self, image: DatasetImage, record: ImageRecord | None, at_its_name: ImageRecord | None
+    ) -> PlannedLabels:
+        """`at_its_name` is the record of the image that last had its name, which may be another."""
         annotation, path = image.annotation, image.label_file
-        digests = (records[0].annotation, records[0].label) if records else ("", "")
+        digests = (record.annotation, record.label) if record else ("", "")
         if not (annotation and path):
             planned = self._as_in_file(image.labels)._replace(digests=digests)
             planned.left_out[Fate.SUPERSEDED] += len(annotation.shapes) if annotation else 0
@@ -71,13 +74,15 @@ class _Planner:
         reasons = Counter(shape.left_out for shape in annotation.shapes if shape.left_out)
         planned = PlannedLabels(np.roll(rows, -1, axis=1), reasons, Action.WRITE, lines)
         wanted, present = digest_of(lines), _digest_of_file(path)
-        # Renaming images may or may not have taken their label files along.
-        digests = next(((x.annotation, x.label) for x in records if x.label == present), digests)
+        # Renaming images may have left another image's label file at this name.
+        is_new_here = not (record and at_its_name and record.picture == at_its_name.picture)
+        was_written = present in self.written or (at_its_name and at_its_name.label == present)
+        is_anothers = is_new_here and was_written and present != digests[1]
 
         if present == wanted:
             return planned._replace(action=Action.LEAVE, digests=(wanted, wanted))
         has_changed_alone = digests[0] not in ("", wanted) and digests[1] == present
-        if present is None or self.overwrite or has_changed_alone:
+        if present is None or self.overwrite or has_changed_alone or is_anothers:
             return planned._replace(digests=(wanted, wanted))
         in_file = self._as_in_file(labels := read_labels(path, MAX_CLASSES))
         # Converters differ by a pixel on where VOC's boxes start.
@@ -129,10 +134,11 @@ def plan_labels(
 ) -> dict[Path, PlannedLabels]:
     is_numbered, planned = dataset.source.has_numbered_classes, {}
     class_of = None if is_numbered else {x: number for number, x in enumerate(classes.in_dataset)}
-    planner = _Planner(class_of, len(classes.in_project), options.overwrite)
+    records = project.record.images
+    written = {record.label for record in records.values()} - {digest_of([])}
+    planner = _Planner(class_of, len(classes.in_project), options.overwrite, written)
     for one in dataset.images:
-        records = recognised.get(one.path), project.record.images.get(one.name)
-        planned[one.path] = planner.plan(one, [record for record in records if record])
+        planned[one.path] = planner.plan(one, recognised.get(one.path), records.get(one.name))
     if kept := [x for x in dataset.images if planned[x.path].action is Action.KEEP_DIFFERENT]:
         path, annotation = kept[0].label_file, kept[0].annotation
         # Otherwise nothing says which classes the numbers in these files stand for.

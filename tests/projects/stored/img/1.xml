@@ -1,0 +1,1 @@
+<annotation><object><name>ball</name><bndbox><xmin>1</xmin><ymin>1</ymin><xmax>5</xmax><ymax>6</ymax></bndbox></object></annotation>
