@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+import torch
 
 from darknet_py.cfg.plan import load_plan
+from darknet_py.train.loader import IterationBatch
 from darknet_py.weights.format import write_weights
 from darknet_py.weights.tools import random_weights
 
@@ -47,6 +49,14 @@ def write_quiet_weights(cfg):
         arrays[head.index - 1]["bias"][4 :: head.channels_per_anchor] = -8
     write_weights(path, ((layer, arrays[layer.index]) for layer in plan.layers), 0)
     return path
+
+
+def noise_batch(net, size=None, truths=40):
+    """A batch on the GPU. COCO with Mosaic has about 40 truths in a mini-batch's fullest image."""
+    (width, height), shape = size or (net.width, net.height), (net.subdivisions, net.mini_batch)
+    images = torch.randint(256, (*shape, height, width, 3), dtype=torch.uint8, device="cuda")
+    boxes = torch.rand(*shape, truths, 5, device="cuda") / 2 + 0.1
+    return IterationBatch(images, boxes, (truths,) * net.subdivisions)
 
 
 def write_photographs(folder, images=64, boxes=8):

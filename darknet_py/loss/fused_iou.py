@@ -1,36 +1,52 @@
-"""The two costly parts of the deltas as compiled kernels, shared by all heads and sizes.
+"""Compares every slot with every truth in one GPU kernel, which stores only each slot's best.
 
-Comparing every slot with every truth moves most of the deltas' bytes, and the box delta has the
-most operations. Compiling a head's whole rule gains little more, and takes minutes for each head.
+In torch's operations that comparison moves more bytes than all the rest of the deltas.
 """
 
+import torch
+import triton
+import triton.language as tl
 from torch import Tensor
 
-from darknet_py.cfg.layers.heads import IouKind
 from darknet_py.loss import iou
-from darknet_py.nn.device import compiler
+from darknet_py.nn.device.checking import checked
+
+_SLOTS_AT_A_TIME = tl.constexpr(256)
 
 
-def best_truths(boxes: Tensor, truths: Tensor) -> tuple[Tensor, Tensor]:
-    """As `iou.best_truths`, without ever storing the overlaps of all pairs."""
-    return compiler.compiled(_best_truths, boxes.device)(boxes.mT.contiguous(), truths.contiguous())
+def _best_truths(boxes: Tensor, truths: Tensor) -> tuple[Tensor, Tensor]:
+    (images, slots, _), count = boxes.shape, truths.shape[1]
+    best = boxes.new_empty(images, slots)
+    numbers = torch.empty_like(best, dtype=torch.int64)
+    kernel = _find_best[triton.cdiv(slots, _SLOTS_AT_A_TIME.value), images]
+    kernel(boxes.contiguous(), truths.contiguous(), best, numbers, slots, count)
+    return best, numbers
 
 
-def iou_delta(predicted: Tensor, truth: Tensor, kind: IouKind) -> Tensor:
-    """As `iou.iou_delta`."""
-    flat = (boxes.reshape(-1, 4).contiguous().detach() for boxes in (predicted, truth))
-    return compiler.compiled(_iou_delta, predicted.device, kind)(*flat, kind).view(predicted.shape)
+best_truths = checked(_best_truths, iou.best_truths)
 
 
-def _best_truths(coordinates: Tensor, truths: Tensor) -> tuple[Tensor, Tensor]:
-    """`coordinates` is (B, 4, S), so that the slots lie side by side for vector instructions."""
-    count = truths.shape[0]
-    # Naming the 4 tells the compiler that this axis never has another size.
-    boxes, truths = coordinates.view(count, 1, 4, -1).mT, truths.view(count, -1, 1, 4)
-    values, numbers = iou.overlap(boxes, truths).max(1)
-    return values, numbers
+@triton.jit(do_not_specialize=["slots", "count"])
+def _find_best(boxes, truths, overlaps, numbers, slots, count):
+    image = tl.program_id(1).to(tl.int64)
+    slot = tl.program_id(0) * _SLOTS_AT_A_TIME + tl.arange(0, _SLOTS_AT_A_TIME)
+    place = image * slots + tl.minimum(slot, slots - 1)
+    left, top, right, bottom, area = _edges_and_area(boxes + 4 * place)
+    best = tl.zeros((_SLOTS_AT_A_TIME,), tl.float32)
+    best_number = tl.zeros((_SLOTS_AT_A_TIME,), tl.int32)
+    for number in range(count):
+        x1, y1, x2, y2, truth_area = _edges_and_area(truths + 4 * (image * count + number))
+        width = tl.maximum(tl.minimum(right, x2) - tl.maximum(left, x1), 0.0)
+        height = tl.maximum(tl.minimum(bottom, y2) - tl.maximum(top, y1), 0.0)
+        overlap = width * height / (area + truth_area - width * height)
+        # The first of equals wins, and an overlap that is not a number never does.
+        best_number = tl.where(overlap > best, number, best_number)
+        best = tl.where(overlap > best, overlap, best)
+    tl.store(overlaps + place, best, slot < slots)
+    tl.store(numbers + place, best_number, slot < slots)
 
 
-def _iou_delta(predicted: Tensor, truth: Tensor, kind: IouKind) -> Tensor:
-    count = predicted.shape[0]
-    return iou.iou_delta(predicted.view(count, 4), truth.view(count, 4), kind)
+@triton.jit
+def _edges_and_area(box):
+    x, y, w, h = tl.load(box), tl.load(box + 1), tl.load(box + 2), tl.load(box + 3)
+    return x - w / 2, y - h / 2, x + w / 2, y + h / 2, w * h

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from darknet_py.cfg.data_file import read_class_map
-from darknet_py.loss import fused_iou, iou
+from darknet_py.loss import iou
 from darknet_py.loss.assignment import Pairs
 from darknet_py.media.images import Size
 from darknet_py.nn.layers.heads import HeadModule, HeadT
@@ -52,12 +52,11 @@ class HeadDelta(nn.Module, Generic[HeadT]):
     class_map: Tensor
 
     def __init__(self, layer: HeadT, fused: bool = False) -> None:
-        """If `fused`, the overlaps and the box deltas run as compiled kernels."""
+        """If `fused`, a GPU compares the slots with the truths in one compiled kernel."""
         super().__init__()
         layer.check_anchors()
         self.layer = layer
-        self._best_truths = fused_iou.best_truths if fused else iou.best_truths
-        self._iou_delta = fused_iou.iou_delta if fused else iou.iou_delta
+        self._best_truths = _fused_best_truths if fused else iou.best_truths
         self.head = cast(HeadModule[Any], module_for(layer))
         self.register_buffer("class_map", torch.tensor(read_class_map(layer)))
 
@@ -87,6 +86,12 @@ class HeadDelta(nn.Module, Generic[HeadT]):
         return offset, torch.stack([w * units[0], h * units[1]], -1) / self.head.anchors[
             slot % count
         ]
+
+
+def _fused_best_truths(boxes: Tensor, truths: Tensor) -> tuple[Tensor, Tensor]:
+    from darknet_py.loss import fused_iou  # it needs Triton, which only CUDA's torch brings
+
+    return fused_iou.best_truths(boxes, truths)
 
 
 def mini_batch_totals(per_image: Tensor, seen: Tensor | None) -> Tensor:

@@ -6,7 +6,7 @@ from torch import Tensor
 from darknet_py.cfg.layers import Yolo
 from darknet_py.cfg.layers.heads import IouKind
 from darknet_py.loss.assignment import AnchorMatcher, Pairs, pair_per_slot
-from darknet_py.loss.iou import area, exact_overlap, overlap
+from darknet_py.loss.iou import area, exact_overlap, iou_delta, overlap
 from darknet_py.loss.matches import HeadDelta, SlotMatches, focal_factor, mini_batch_totals, rows_at
 from darknet_py.media.images import Size
 from darknet_py.nn.module import size_of
@@ -166,7 +166,7 @@ class YoloDelta(HeadDelta[Yolo]):
         assert layer.iou_loss != "mse"
         if layer.true_gradient:
             return self._true_gradient(matches, layer.iou_loss, grid, size)
-        step = self._iou_delta(matches.predicted, matches.truth, layer.iou_loss)
+        step = iou_delta(matches.predicted, matches.truth, layer.iou_loss)
         if layer.corner:
             step[..., :2] += layer.corner * step[..., 2:]
         # Of the chain rule from a box back to the head's input, Darknet applies only the exp.
@@ -194,14 +194,19 @@ class YoloDelta(HeadDelta[Yolo]):
         """Only for the log: no delta is the gradient of this."""
         layer = self.layer
         if layer.iou_loss == "mse" or not layer.show_details:
-            return delta.square().sum()
+            return _sum_of_squares(delta)
         fit = overlap(
             matches.predicted, matches.truth, "giou" if layer.iou_loss == "giou" else "iou"
         )
         pairs = mini_batch_totals(matches.active.sum(1), seen).clamp(min=1)
         misfit = (torch.where(matches.active, 1 - fit, 0).sum(1) / pairs).sum()
-        scores = delta[..., self._objectness :].square().sum()
+        scores = _sum_of_squares(delta[..., self._objectness :])
         return layer.iou_normalizer * misfit + layer.obj_normalizer * scores
+
+
+def _sum_of_squares(delta: Tensor) -> Tensor:
+    """Of (B, slots, K). Taking each slot's length first spares a copy as large as the head."""
+    return torch.linalg.vector_norm(delta, dim=-1).square().sum()
 
 
 def small_box_weight(matches: SlotMatches) -> Tensor:

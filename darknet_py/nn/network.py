@@ -111,6 +111,15 @@ class Network(nn.Module):
             network.train(bool(loaded.missing))
         return network
 
+    @classmethod
+    def from_weights(cls, plan: Plan, weights: Weights) -> "Network":
+        """In eval mode. It leaves the calling program's random numbers alone."""
+        drawing = nullcontext() if weights.missing else weighted.without_initial_values()
+        with torch.random.fork_rng(devices=[]), drawing:
+            network = cls(plan)
+        network.load_weights(weights)
+        return network.eval()
+
     @property
     def layer_modules(self) -> list[LayerModule[Any]]:
         return cast(list[LayerModule[Any]], list(self.layers))

@@ -15,7 +15,7 @@ from darknet_py.nn.norms.batch import BatchNorm, CrossMiniBatchNorm
 from darknet_py.nn.norms.cross_iteration import CrossIterationBatchNorm
 from darknet_py.nn.norms.synchronised import SynchronisedBatchNorm
 from darknet_py.train.distributed.ranks import Ranks
-from darknet_py.train.passes.fast_paths import PLAIN, FastPaths
+from darknet_py.train.fast.paths import PLAIN, FastPaths
 
 
 def is_synchronised(net: Net, ranks: Ranks) -> bool:

@@ -81,14 +81,14 @@ class Optimizer:
             torch._foreach_add_(totals, own)
 
     @contextmanager
-    def lowered_loss_scale(self, factor: int) -> Iterator[None]:
-        """Divides fp16's loss scale for a while. Other precisions have none."""
-        if self._scaler.is_enabled():
-            self.loss_scale /= factor
+    def scaled_by(self, factor: float) -> Iterator[None]:
+        """Multiplies the loss scale, and so the gradients that are computed, for a while."""
+        before = self.loss_scale.clone()
+        self.loss_scale *= factor
         try:
             yield
         finally:
-            self._read_loss_scale()
+            self.loss_scale.copy_(before)
 
     def scaler_state(self) -> Arrays:
         """The scaler's `state_dict`, which is empty unless training is in fp16."""

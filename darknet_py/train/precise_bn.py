@@ -48,7 +48,7 @@ class PreciseStatistics:
 
         trained = network.layers[plan.frozen_count :].modules()
         norms = [module for module in trained if isinstance(module, BatchNorm)]
-        with ExitStack() as hooks, compute.tuned(repeated=False), compute.autocast():
+        with ExitStack() as hooks, compute.tuned(), compute.autocast():
             for norm in norms:
                 hooks.enter_context(norm.train().register_forward_pre_hook(record))
             for pixels in self._images():

@@ -14,8 +14,10 @@ from darknet_py.errors import DarknetError
 from darknet_py.nn.device.compute import Compute
 from darknet_py.nn.network import Network
 from darknet_py.system.cores import usable_cores
+from darknet_py.train.fast.choice import choose_fast_paths, describe_hardware
+from darknet_py.train.fast.paths import PLAIN
+from darknet_py.train.fast.step import FastStep
 from darknet_py.train.loader import IterationBatch, collate
-from darknet_py.train.passes.fast_paths import choose_fast_paths, describe_hardware
 from darknet_py.train.schedule import random_sizes
 from darknet_py.train.step import TrainStep
 
@@ -26,12 +28,13 @@ def seconds_per_image(plan: Plan, dataset: Dataset, compute: Compute, seconds: f
     # A GPU merges an iteration's mini-batches into one pass. On a CPU, one is like all the others.
     mini_batches = net.subdivisions if compute.is_cuda else 1
     size = median_high(random_sizes(plan) or [(net.width, net.height)])
-    make = DetectorBatches(dataset, plan, 0, ImageCache(dataset.images, net.channels))
+    make = DetectorBatches(dataset, plan, 0, ImageCache.for_net(dataset.images, net))
     started = time.perf_counter()
     own = make(Request(1, range(net.mini_batch), size))
     loading = (time.perf_counter() - started) / net.mini_batch
     batch = collate(iter([own] * mini_batches), mini_batches)
-    stepping = _step_seconds(plan, batch, compute, seconds) / (mini_batches * net.mini_batch)
+    with compute.within_free_memory():
+        stepping = _step_seconds(plan, batch, compute, seconds) / (mini_batches * net.mini_batch)
     if compute.device.type == "cpu":  # the loader takes its share of the same cores
         return stepping + loading / cores
     return max(stepping, loading / max(1, cores - 1))
@@ -40,12 +43,14 @@ def seconds_per_image(plan: Plan, dataset: Dataset, compute: Compute, seconds: f
 def _step_seconds(plan: Plan, batch: IterationBatch, compute: Compute, seconds: float) -> float:
     with torch.random.fork_rng(devices=[]):  # the calling program keeps its own seed
         step = TrainStep(Network(plan), compute)
-    if hardware := describe_hardware(compute, 1):
-        step.use(choose_fast_paths(plan, hardware, compute.dtype, steps=1))
+    hardware = describe_hardware(compute, 1)
+    fast = FastStep(
+        step, choose_fast_paths(plan, hardware, compute.dtype, 1) if hardware else PLAIN
+    )
     times: list[float] = []
     for iteration in count(1):
         started = time.perf_counter()
-        if step.compute_gradients(iteration, batch) is None:
+        if fast.compute_gradients(iteration, batch) is None:
             cause = "one mini-batch does not fit in memory; lower width and height, or batch"
             raise DarknetError(cause, plan.net.place_of("batch"))
         step.update(iteration, rate=0)

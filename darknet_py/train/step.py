@@ -1,25 +1,31 @@
-"""One training step: an iteration's gradients, and the update of the weights."""
+"""One training step: forward, deltas, backward and update. `train/fast/` wraps it in speed-ups.
 
-import math
+Nothing here waits for the device, or reads a value from it, except to save a run's state.
+"""
+
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from darknet_py.errors import DarknetError, first_line, warn
+from darknet_py.loss.rules import training_rule
 from darknet_py.nn.device.compute import Compute, copy_to_host
+from darknet_py.nn.module import PassContext, size_of
 from darknet_py.nn.network import Network
-from darknet_py.system.signals import shielding_subprocesses
+from darknet_py.nn.norms.batch import BatchNorm
 from darknet_py.train.checkpoint.state import Arrays
 from darknet_py.train.distributed.ranks import ALONE, Ranks
 from darknet_py.train.ema import MovingAverage
 from darknet_py.train.loader import IterationBatch
-from darknet_py.train.norms import histories, is_synchronised, replace_norms, usable_paths
+from darknet_py.train.norms import histories, is_synchronised, replace_norms
 from darknet_py.train.optimizer import Optimizer
-from darknet_py.train.passes.accumulator import Accumulator
-from darknet_py.train.passes.fast_paths import PATH_NAMES, PLAIN, FastPaths
-from darknet_py.train.passes.self_check import SelfCheck
+from darknet_py.train.passes.inputs import Passes, PassInputs, PassSetup
+from darknet_py.train.passes.kernel_cast import KernelCast
+from darknet_py.train.passes.layer_noise import LayerNoise
+
+RunPass = Callable[[PassSetup, PassInputs], Tensor]
 
 
 class TrainStep:
@@ -30,75 +36,94 @@ class TrainStep:
     ) -> None:
         replace_norms(network, ranks)
         self.network = network.to(compute.device, memory_format=compute.memory_format)  # type: ignore[call-overload]
-        self._compute, self._ranks = compute, ranks
-        self._optimizer = Optimizer(network, compute)
-        # With sync_bn all processes must run the same passes, though their iterations differ.
-        self._is_synchronised = is_synchronised(network.plan.net, ranks)
-        delay = ranks.rank if self._is_synchronised else 0
-        self.accumulator = Accumulator(network, self._optimizer, compute, seed, delay)
+        self.compute = self._first_compute = compute
+        self.ranks = ranks
+        self.optimizer = Optimizer(network, compute)
         self.average = MovingAverage(network)
-        self._self_check = SelfCheck(self.accumulator, self._optimizer, compute)
-        self.fast_paths = PLAIN  # it loses those that fail, and shrinks when memory runs out
-        self._note: Callable[[str], None] = lambda _: None
+        self._rules = {
+            fused: training_rule(network.plan, fused).to(compute.device) for fused in (False, True)
+        }
+        self._kernels = KernelCast(network, compute.dtype)
+        self._noise = LayerNoise(network, compute.device, seed)
+        # With sync_bn all processes must run the same passes, though their iterations differ.
+        delay = ranks.rank if is_synchronised(network.plan.net, ranks) else 0
+        self.passes = Passes(network, self._noise, delay)
+        self.parameters: list[Tensor] = [x for x in network.parameters() if x.requires_grad]
+        norms = [module for module in network.modules() if isinstance(module, BatchNorm)]
+        self._statistics = [x for norm in norms for x in norm.state]
+        self._updated_statistics = [x.clone() for x in self._statistics]  # as of the last update
+        network.train_unfrozen()
 
-    def use(self, paths: FastPaths, note: Callable[[str], None] = lambda _: None) -> None:
-        """Take these fast paths from now on. `note` hears of the choice, and of later changes."""
-        paths = usable_paths(paths, self.network.plan.net, self._ranks)
-        self.fast_paths, self._note = paths, note
-        if names := [PATH_NAMES[name] for name, value in vars(paths).items() if value]:
-            note(f"Fast paths, each checked against the plain step first: {', '.join(names)}.")
+    def compute_gradients(
+        self,
+        iteration: int,
+        batch: IterationBatch,
+        setup: PassSetup | None = None,
+        run_pass: RunPass | None = None,
+    ) -> Tensor:
+        """Returns Darknet's loss. A fast path brings its own `setup`, or its way to run a pass."""
+        setup, run_pass = setup or self.passes.setup(iteration, batch), run_pass or self.run_pass
+        with self.compute.tuned(setup.cudnn_search):
+            self.network.begin_iteration(iteration, setup.subdivisions)
+            self._kernels.refresh()
+            passes = self.passes.inputs(iteration, batch, setup, self.compute)
+            return torch.stack([run_pass(setup, inputs) for inputs in passes]).sum()
 
-    # If Ctrl-C reached the compiler's subprocess, compiling would be recorded as having failed.
-    @shielding_subprocesses()
-    def compute_gradients(self, iteration: int, batch: IterationBatch) -> float | None:
-        """Returns the loss, or None if even one mini-batch at a time does not fit in memory."""
-        while True:
-            if self.fast_paths.fused_norm and self._self_check.is_new(
-                self.fast_paths, iteration, batch
-            ):
-                self._note("Compiling the training step. This iteration can take a few minutes.")
-            try:
-                paths = self._self_check.verified_paths(self.fast_paths, iteration, batch)
-                self.fast_paths = paths or self.fast_paths
-                return self.accumulator.accumulate(iteration, batch, paths or PLAIN).item()
-            except Exception as error:
-                if self._compute.is_out_of_memory(error):
-                    if self._is_synchronised:  # the other processes wait inside their passes
-                        cause = "out of memory; with sync_bn, raise subdivisions yourself"
-                        place = self.network.plan.net.place_of("subdivisions")
-                        raise DarknetError(cause, place) from None
-                    fallback = self._needing_less_memory(batch)
-                elif self.fast_paths == PLAIN:
-                    raise
-                else:  # if the fast paths are not to blame, the plain step raises it again
-                    fallback, dropped = _safer(self.fast_paths)
-                    warn(f"training goes on without {dropped}, after {first_line(error)}")
-            # Only here, outside the handler, have the failed pass's tensors been freed.
-            self.accumulator.drop_graphs()
-            self._compute.release_memory()
-            self.discard()
-            if fallback is None:
-                return None
-            self.fast_paths = fallback
+    def run_pass(self, setup: PassSetup, inputs: PassInputs) -> Tensor:
+        """Adds one pass's gradients to the optimiser's, and returns its share of the loss."""
+        images, rule = inputs.pixels.permute(0, 3, 1, 2) / 255, self._rules[setup.fused_deltas]
+        noise = self._noise.by_layer(inputs.noise, size_of(images))
+        context = PassContext(setup.mini_batches, self._kernels.by_layer, noise, setup.fused_norm)
 
-    def discard(self) -> None:
-        """Forget all that has been computed since the last update."""
-        self.accumulator.discard()
+        # Forward
+        with self.compute.autocast():
+            outputs = self.network.outputs_of(rule.sources, images, setup.without_gradient, context)
+
+        # Darknet's deltas, which are negative gradients summed over the images
+        deltas, cost = rule(outputs, inputs.truths, size_of(images), inputs.seen)
+        per_image = 1 / (setup.shape[0] * setup.subdivisions)
+        scale = self.optimizer.loss_scale * -per_image
+
+        # Backward, from the heads that stopbackward has not cut off
+        if reached := [i for i, output in enumerate(outputs) if output.requires_grad]:
+            gradients = torch.autograd.grad(
+                [outputs[i] for i in reached],
+                [self._kernels.copies.get(x, x) for x in self.parameters],
+                [self._as_gradient(deltas[i], scale, outputs[i]) for i in reached],
+                allow_unused=True,
+            )
+            self.optimizer.add_gradients(self.parameters, gradients)
+        return cost * per_image
+
+    def update(self, iteration: int, rate: float) -> None:
+        with self.compute.selected():
+            self.optimizer.step(iteration, rate)
+        self.average.update(iteration - self.ranks.size, iteration)
+        _copy(self._updated_statistics, self._statistics)
 
     def average_over_ranks(self) -> None:
         """Average the processes' gradients. As in Darknet, the first one's statistics count."""
-        self._ranks.average(self._optimizer.gradients)
-        self._ranks.broadcast(self.accumulator.statistics)
+        self.ranks.average(self.optimizer.gradients)
+        self.ranks.broadcast(self._statistics)
 
-    def update(self, iteration: int, rate: float) -> None:
-        with self._compute.tuned(repeated=True):
-            self._optimizer.step(iteration, rate)
-        self.average.update(iteration - self._ranks.size, iteration)
-        self.accumulator.commit()
+    def discard(self) -> None:
+        """Forget the gradients and the changes to batch norm's statistics since the update."""
+        self.optimizer.gradients.zero_()
+        _copy(self._statistics, self._updated_statistics)
+
+    def changes_of_statistics(self) -> list[Tensor]:
+        """Since the last update."""
+        return [x - old for x, old in zip(self._statistics, self._updated_statistics, strict=True)]
+
+    def set_precision(self, dtype: torch.dtype) -> None:
+        """Run the convolutions in `dtype` from now on. A loss scale stays, and does no harm."""
+        self.compute = replace(self.compute, dtype=dtype)
+        self._kernels = KernelCast(self.network, dtype)
 
     def state(self) -> Arrays:
         """A copy of the optimiser's and the average's tensors."""
-        return copy_to_host(self._state_tensors()) | self._optimizer.scaler_state()
+        arrays = copy_to_host(self._state_tensors()) | self.optimizer.scaler_state()
+        return arrays | ({} if self.compute == self._first_compute else {"left_fp16": np.array(1)})
 
     def restore(self, arrays: Arrays) -> None:
         """What the cfg has gained since they were saved, such as an unfrozen layer, starts anew."""
@@ -107,35 +132,23 @@ class TrainStep:
         for name, tensor in self._state_tensors().items():
             if name in arrays and arrays[name].shape == tensor.shape:
                 tensor.copy_(torch.from_numpy(arrays[name]))
-        self._optimizer.restore_scaler(arrays)
-        self.accumulator.commit()
+        self.optimizer.restore_scaler(arrays)
+        if "left_fp16" in arrays and self.compute.dtype == torch.float16:
+            self.set_precision(torch.float32)
+        _copy(self._updated_statistics, self._statistics)
+
+    def _as_gradient(self, delta: Tensor, scale: Tensor, output: Tensor) -> Tensor:
+        """Scaled, and in the output's precision and the network's layout, by one operation."""
+        gradient = torch.empty_like(output, memory_format=self.compute.memory_format)
+        return torch.mul(delta, scale, out=gradient)
 
     def _state_tensors(self) -> dict[str, Tensor]:
-        tensors = self._optimizer.tensors | self.average.tensors | histories(self.network)
+        tensors = self.optimizer.tensors | self.average.tensors | histories(self.network)
         if self.network.plan.net.precise_bn:  # the weights file then holds other statistics
-            tensors |= {f"statistics/{i}": x for i, x in enumerate(self.accumulator.statistics)}
+            tensors |= {f"statistics/{i}": x for i, x in enumerate(self._statistics)}
         return tensors
 
-    def _needing_less_memory(self, batch: IterationBatch) -> FastPaths | None:
-        """The next thing to try that leaves the result as it is."""
-        paths, pixels = self.fast_paths, math.prod(batch.images.shape[1:4])
-        if (merged := paths.mini_batches_per_pass(batch.subdivisions, pixels)) > 1:
-            smaller = replace(paths, pass_pixels=merged * pixels * 3 // 4)
-            count = smaller.mini_batches_per_pass(batch.subdivisions, pixels)
-            self._note(
-                f"Out of memory with {merged} mini-batches in a pass; going on with {count}."
-            )
-            return smaller
-        if paths.cuda_graphs:
-            self._note("Out of memory with CUDA graphs; going on without them.")
-            return replace(paths, cuda_graphs=False)
-        return None
 
-
-def _safer(paths: FastPaths) -> tuple[FastPaths, str]:
-    """`paths` without those that are likeliest to have caused an error, and their name."""
-    if paths.cuda_graphs:
-        return replace(paths, cuda_graphs=False), PATH_NAMES["cuda_graphs"]
-    if paths.fused_norm or paths.fused_deltas:
-        return replace(paths, fused_norm=False, fused_deltas=False), "compiled code"
-    return PLAIN, "fast paths"
+def _copy(targets: list[Tensor], sources: list[Tensor]) -> None:
+    if targets:
+        torch._foreach_copy_(targets, sources)

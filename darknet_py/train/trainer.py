@@ -18,13 +18,10 @@ from darknet_py.train.checkpoint.start import read_start, starting_network
 from darknet_py.train.checkpoint.state import State
 from darknet_py.train.config import TrainConfig
 from darknet_py.train.distributed.ranks import ALONE, LostContact, Ranks
+from darknet_py.train.fast.choice import choose_fast_paths, describe_hardware
+from darknet_py.train.fast.paths import PLAIN, FastPaths
+from darknet_py.train.fast.step import FastStep
 from darknet_py.train.loader import IterationBatch, Loader
-from darknet_py.train.passes.fast_paths import (
-    PLAIN,
-    FastPaths,
-    choose_fast_paths,
-    describe_hardware,
-)
 from darknet_py.train.precise_bn import PreciseStatistics
 from darknet_py.train.rates import learning_rate
 from darknet_py.train.reporting.events import Callback, Iteration
@@ -87,8 +84,7 @@ class Trainer:
         with self._writer.opened(), closing(self._loader):
             self._require_the_same_start()
             self._announce()
-            self._chosen_paths = self._choose_fast_paths()
-            self._step.use(self._chosen_paths, self._callback.on_note)
+            self._fast = FastStep(self._step, self._choose_fast_paths(), self._callback.on_note)
             try:
                 is_finished = self._loop()
                 self._writer.wait()
@@ -133,7 +129,7 @@ class Trainer:
         """
         while True:
             batch = self._loader.fetch(self.iteration, self._subdivisions)
-            own = self._step.compute_gradients(self.iteration + 1 + self._ranks.rank, batch)
+            own = self._fast.compute_gradients(self.iteration + 1 + self._ranks.rank, batch)
             loss, failures, stops = self._ranks.totals(own or 0, own is None, self._wants_to_stop())
             if not failures:
                 return batch, loss / self._ranks.size, bool(stops)
@@ -227,8 +223,7 @@ class Trainer:
             self._net.subdivisions,
             self._subdivisions,
             str(self.compute),
-            # A GPU's results vary anyway, so there a resumed run retries a path that has failed.
-            self._chosen_paths if self.compute.is_cuda else self._step.fast_paths,
+            self._fast.paths,
             self._step.state() | self._history.state(),
         )
         return Snapshot(self._weights(after_error), state)
@@ -283,12 +278,15 @@ class Trainer:
         )
 
     def _choose_fast_paths(self) -> FastPaths:
-        """They round differently, so the same run on the same device keeps its first choices."""
+        """They round differently, so the same run on a CPU keeps its first choices."""
         state, compiles, total = self._start.state, self._config.compile, self._net.max_batches
         chosen, steps = PLAIN, (total - self.iteration) // self._ranks.size
         if hardware := describe_hardware(self.compute, self._ranks.size):
             chosen = choose_fast_paths(self._plan, hardware, self.compute.dtype, steps, compiles)
-        if not state or (state.compute, state.max_batches) != (str(self.compute), total):
+        # A GPU's results vary anyway, and its free memory may have changed.
+        if not state or self.compute.is_cuda:
+            return chosen
+        if (state.compute, state.max_batches) != (str(self.compute), total):
             return chosen
         if chosen.fused_norm and not state.fast_paths.fused_norm:
             if compiles:

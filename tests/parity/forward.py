@@ -48,7 +48,7 @@ def torch_error(recording, plan, weights, device="cpu", fold=False):
     if fold:
         network.fold_batch_norm()
     images = torch.from_numpy(recorded.make_input(recording["input_shape"])).to(device)
-    with torch.no_grad(), choose_compute(device, "fp32", training=False).tuned(repeated=False):
+    with torch.no_grad(), choose_compute(device, "fp32", training=False).tuned():
         outputs = [output.cpu().numpy() for output in network.layer_outputs(images)]
     return recorded.errors(recording, outputs).max()
 

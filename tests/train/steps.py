@@ -3,14 +3,11 @@
 import copy
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from benchmarks.counter import tensors_in
 from darknet_py import Network
 from darknet_py.cfg.plan import load_plan
 from darknet_py.nn.device.compute import Compute
 from darknet_py.train.loader import IterationBatch
-from darknet_py.train.passes.fast_paths import PLAIN
 from darknet_py.train.step import TrainStep
 from tests.support import PARITY
 
@@ -37,9 +34,11 @@ def step_of(*keys, compute=CPU, cfg=CFG):
     return TrainStep(Network(load_plan(cfg, keys)), compute)
 
 
-def iterate(step, iteration, batch, paths=PLAIN):
-    """One iteration without the self-check, which would read values on the host."""
-    loss = step.accumulator.accumulate(iteration, batch, paths)
+def iterate(step, iteration, batch, **setup):
+    """One iteration without the checks of `FastStep`, which would read values on the host."""
+    loss = step.compute_gradients(
+        iteration, batch, step.passes.setup(iteration, batch)._replace(**setup)
+    )
     step.update(iteration, RATE)
     return loss
 
@@ -52,32 +51,3 @@ def history(*keys, iterations=1, compute=CPU):
             iterate(step, iteration, batch_of())
         states.append(copy.deepcopy([m.stored_tensors() for m in step.network.layers]))
     return states
-
-
-class _Recorder(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.calls = []
-
-    def __torch_dispatch__(self, operator, types, arguments=(), named=None):
-        result = operator(*arguments, **(named or {}))
-        self.calls.append((operator, arguments, named or {}, tensors_in(result)))
-        return result
-
-
-def capture_on_cpu(function, pool=None):
-    """Stands in for a CUDA graph: a replay runs no Python of `function`, only its operators, on the
-    same memory and with the same numbers as arguments."""
-    function()
-    with _Recorder() as recorder:
-        outputs = function()
-
-    @torch.no_grad()
-    def replay():
-        for operator, arguments, named, recorded in recorder.calls:
-            for old, new in zip(recorded, tensors_in(operator(*arguments, **named)), strict=True):
-                if old.data_ptr() != new.data_ptr():
-                    old.copy_(new)
-        return outputs
-
-    return replay

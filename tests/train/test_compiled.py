@@ -23,7 +23,7 @@ def assert_near(expected):
 
 def train_compiled(darknet, words):
     result = darknet(f"{words} -compile -precision fp32")
-    assert "merged mini-batches, compiled batch norm, compiled deltas" in result.out
+    assert "merged mini-batches" in result.out and "compiled batch norm" in result.out
     assert "Compiling" in result.out
     # No path was dropped. A CUDA build of torch logs a line of its own where there is no GPU.
     assert [line for line in result.err.splitlines() if "No CUDA runtime" not in line] == []
@@ -99,7 +99,7 @@ def test_a_machine_without_a_compiler_trains_and_says_why(project, monkeypatch):
     monkeypatch.setenv("CXX", str(Path("no-such-compiler").absolute()))
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(Path("cache").absolute()))
     errors = finish(start(f"{TRAIN} -compile -nogpu")).err
-    assert errors.startswith("warning: training goes on without compiled batch norm and compiled")
-    assert "compiler" in errors.partition("building failed")[2].lower()
+    assert errors.startswith("warning: training goes on without compiled batch norm: it failed")
+    assert "compiler" in errors.partition("it failed")[2].lower()
     assert errors.count("\n") == 1
     assert_near(floats("expected.weights"))

@@ -1,7 +1,7 @@
 """The fast paths give the plain step's result, and are dropped if they do not.
 
-Here the compiled regions run as plain Python, and CUDA graphs through a stand-in unless there is a
-GPU. test_compiled.py runs the real compiler.
+On the CPU, compiled functions run here as plain Python, and a CUDA graph's function runs again in
+place of a replay. test_compiled.py runs the real compiler, and tests/cuda real graphs.
 """
 
 import shutil
@@ -11,25 +11,28 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
-from benchmarks import step_counts
-from benchmarks.counter import tensors_in
 from darknet_py import DarknetWarning, Network
-from darknet_py.nn import fused
-from darknet_py.nn.device import compiler, cuda_graph
+from darknet_py.cfg.plan import load_plan
+from darknet_py.nn.device import checking, cuda_graphs
 from darknet_py.nn.device.compute import Compute
 from darknet_py.nn.layers.activations import ACTIVATIONS
+from darknet_py.nn.norms.batch import BatchNorm
+from darknet_py.nn.norms.fused import function, source
 from darknet_py.train import trainer
-from darknet_py.train.passes import self_check
-from darknet_py.train.passes.accumulator import Accumulator
-from darknet_py.train.passes.fast_paths import PLAIN, FastPaths, Hardware, choose_fast_paths, gpu
+from darknet_py.train.fast.choice import Hardware, choose_fast_paths
+from darknet_py.train.fast.passes import FastPasses
+from darknet_py.train.fast.paths import PLAIN, FastPaths
+from darknet_py.train.fast.step import FastStep
 from darknet_py.train.step import TrainStep
 from tests.support import EVERYTHING, PARITY, edit, floats, plan_of, recordings
-from tests.train.steps import CPU, RATE, batch_of, capture_on_cpu, step_of
+from tests.train.steps import CPU, RATE, batch_of, step_of
 from tests.train.test_faults import FINAL, LAST, TRAIN, fail_in_backward
 
-COMPILED = compiler.compiled
-ALL = FastPaths(10**9, cast_once=True, fused_norm=True, fused_deltas=True, cuda_graphs=True)
+ALL = FastPaths(10**9, fused_norm=True, cuda_graphs=True)
+BF16, FP16 = (replace(CPU, dtype=dtype) for dtype in (torch.bfloat16, torch.float16))
 DEVICES = ["cpu", pytest.param("cuda:0", marks=pytest.mark.cuda)]
 HEAD = "[conv] filters=8 activation=linear [yolo] classes=3 anchors=30,30 iou_loss=ciou"
 STEM = "[net] width=96 height=64 channels=3 batch=8 max_batches=5 [conv] filters=4 stride=4"
@@ -45,9 +48,10 @@ BODIES = {
 
 @pytest.fixture(autouse=True)
 def stand_ins(monkeypatch, request):
-    monkeypatch.setattr(compiler, "compiled", lambda function, *variant: function)
     if not request.node.get_closest_marker("cuda"):
-        monkeypatch.setattr(cuda_graph, "capture", capture_on_cpu)
+        monkeypatch.setattr(function, "compiled", lambda own: own)
+        monkeypatch.setattr(function, "_fast", cache(function._fast.__wrapped__))
+        monkeypatch.setattr(cuda_graphs, "_capture", lambda own, pool: own)
 
 
 def choose(monkeypatch, paths):
@@ -63,11 +67,12 @@ def trained(make_step, paths, batches, first=1):
         return np.concatenate([x.ravel() for own in layers for x in own.values()])
 
     before = values()
-    step.use(paths)
+    paths = replace(paths, fused_deltas=paths.fused_norm and step.compute.is_cuda)
+    fast = FastStep(step, paths)
     for iteration, batch in enumerate(batches, first):
-        losses.append(step.compute_gradients(iteration, batch))
+        losses.append(fast.compute_gradients(iteration, batch))
         step.update(iteration, RATE)
-    assert step.fast_paths == paths
+    assert fast.paths == paths
     return losses, values() - before
 
 
@@ -97,6 +102,37 @@ def test_merged_and_replayed_passes_take_the_plain_steps(body, fuses, merged, de
     )
 
 
+class Operations(TorchDispatchMode):
+    """Lists what a CUDA graph would record: each operation, with its shapes and its numbers."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, operator, types, arguments=(), named=None):
+        self.calls.append((operator, tree_map_only(torch.Tensor, np.shape, (arguments, named))))
+        return operator(*arguments, **(named or {}))
+
+
+@pytest.mark.parametrize("body", BODIES)
+def test_a_pass_runs_the_same_operations_in_every_iteration(body):
+    """Or a graph would go on replaying the numbers of the iteration in which it was recorded."""
+    keys = ["yolo.train_rule=yolov5"] if body == "yolov5" else []
+    step = TrainStep(Network(plan_of(f"{STEM} {BODIES[body]} {HEAD}", *keys)), CPU)
+    setup, lists = FastPasses(step).setup(3, batch_of(), replace(ALL, pass_pixels=0)), []
+
+    def listed(*arguments):
+        with Operations() as operations:
+            loss = step.run_pass(*arguments)
+        lists.append(operations.calls)
+        return loss
+
+    for iteration in (3, 4, 5):
+        step.compute_gradients(iteration, batch_of(seed=iteration), setup, listed)
+        step.update(iteration, RATE)
+    assert all(calls == lists[-1] for calls in lists[1:])  # the first also checks the fused code
+
+
 @pytest.mark.parametrize("path", recordings("heads"))
 def test_every_kind_of_head_keeps_its_mini_batches_apart(path):
     keys = "net.batch=12", "net.subdivisions=3", "0.batch_normalize=1"
@@ -119,16 +155,6 @@ def test_a_classifiers_crop_and_connected_batch_norm_merge_too():
     assert_as_plain(make_step, ALL, [batch] * 2)
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_casting_once_changes_no_bit(dtype):
-    def make_step():
-        return step_of(compute=Compute(torch.device("cpu"), dtype))
-
-    batches = [batch_of(size=(32, 32))] * 2
-    once, plain = (trained(make_step, x, batches) for x in (FastPaths(cast_once=True), PLAIN))
-    assert np.array_equal(once[1], plain[1])
-
-
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_rounding_in_16_bits_is_not_taken_for_a_fault(dtype, device):
@@ -137,22 +163,22 @@ def test_rounding_in_16_bits_is_not_taken_for_a_fault(dtype, device):
     assert np.isfinite(losses).all()
 
 
-@pytest.mark.parametrize("name", fused.FUSED_ACTIVATIONS)
+@pytest.mark.parametrize("name", source.FUSED_ACTIVATIONS)
 def test_the_fused_activations_and_slopes_are_torchs(name):
     z = torch.cat([torch.linspace(-30, 30, 600), torch.tensor([-1e4, 1e4])]).requires_grad_()
     expected = ACTIVATIONS[name](z.clone())
-    value, slope = fused.FUSED_ACTIVATIONS[name](z.detach())
+    value, slope = source.FUSED_ACTIVATIONS[name](z.detach())
     assert torch.allclose(value, expected, rtol=1e-6, atol=1e-6)
     assert torch.allclose(slope, torch.autograd.grad(expected.sum(), z)[0], atol=2e-6)
 
 
 def test_fused_statistics_stay_exact_under_a_large_mean():
-    norm, x = fused.BatchNorm(3), 1000 + torch.randn(4, 3, 20, 30)
-    fused.fused_batch_norm(x, norm, "linear", 1)
+    norm, x = BatchNorm(3), 1000 + torch.randn(4, 3, 20, 30)
+    function.fused_batch_norm(x, norm, "linear", 1)
     assert torch.allclose(norm.running_var, 0.01 * x.double().var((0, 2, 3)).float(), rtol=1e-4)
 
 
-def fail_to_compile(function, *variant):
+def fail_to_compile(*_):
     raise RuntimeError("No working C++ compiler found")
 
 
@@ -170,109 +196,146 @@ def mix_mini_batches(self, x, mini_batches=1):
     return self._normalise(x)
 
 
+def passing_through(d_y, *_):
+    return d_y
+
+
 @pytest.mark.parametrize(
-    ("target", "fault", "paths", "message"),
+    ("target", "fault", "message", "kept"),
     [
         (
-            "nn.compiler.compiled",
+            "norms.fused.function.compiled",
             fail_to_compile,
-            ALL,
-            "compiled batch norm and compiled deltas: building failed .* No working C",
+            "compiled batch norm: it failed .* No working C",
+            ["cuda_graphs"],  # on a CPU, merging goes with the compiled batch norm
         ),
         (
-            "nn.fused._input_gradient",
-            lambda d_y, *_: d_y,
-            ALL,
+            "norms.fused.source.input_gradient",
+            passing_through,
             "compiled batch norm: the kernels' gradients differed",
+            ["cuda_graphs"],
         ),
-        ("loss.fused_iou._iou_delta", lambda x, *_: x, ALL, "compiled deltas: .* differed"),
         (
-            "nn.cuda_graph.capture",
+            "device.cuda_graphs._capture",
             fail_to_capture,
-            ALL,
-            "CUDA graphs: building failed .* not permitted",
+            "CUDA graphs: it failed .* not permitted",
+            ["pass_pixels", "fused_norm"],
         ),
-        ("nn.cuda_graph.capture", capture_nothing, ALL, "CUDA graphs: .* differed"),
         (
-            "nn.batch_norm.BatchNorm.forward",
+            "device.cuda_graphs._capture",
+            capture_nothing,
+            "CUDA graphs: .* differed",
+            ["pass_pixels", "fused_norm"],
+        ),
+        (
+            "norms.batch.BatchNorm.forward",
             mix_mini_batches,
-            FastPaths(10**9),
             "merged mini-batches: .* differed",
+            ["fused_norm", "cuda_graphs"],
         ),
     ],
 )
 def test_a_faulty_path_is_dropped_with_its_reason_and_the_others_stay(
-    monkeypatch, target, fault, paths, message
+    monkeypatch, target, fault, message, kept
 ):
-    monkeypatch.setattr(f"darknet_py.{target}", fault)
+    monkeypatch.setattr(f"darknet_py.nn.{target}", fault)
     step, plain = step_of(), step_of()
-    step.use(paths)
+    fast = FastStep(step, ALL)
     with pytest.warns(DarknetWarning, match=f"training goes on without {message}") as caught:
-        loss = step.compute_gradients(1, batch_of())
-    dropped = [name for name, value in vars(paths).items() if value != vars(step.fast_paths)[name]]
-    # On a CPU, merging goes with the compiled batch norm.
-    assert len(dropped) == 1 + message.count(" and ") + message.count("batch norm")
-    assert len(caught) == 1
-    assert loss == pytest.approx(plain.compute_gradients(1, batch_of()), rel=1e-5)
+        loss = fast.compute_gradients(1, batch_of())
+    assert (fast.paths.in_use, len(caught)) == (kept, 1)
+    assert loss == pytest.approx(plain.compute_gradients(1, batch_of()).item(), rel=1e-5)
     got, expected = (x.network.layers[0].conv.weight.grad for x in (step, plain))
     assert (got - expected).norm() < 1e-3 * expected.norm()
 
 
-@pytest.mark.parametrize(
-    "region", ["_forward", "_affine_gradients", "_input_gradient", "_iou_delta"]
-)
-def test_a_miscompiled_region_is_caught_even_where_rounding_hides_it_in_the_network(
-    monkeypatch, region
+@pytest.mark.parametrize("name", ["normalise", "affine_gradients", "input_gradient"])
+def test_a_miscompiled_function_is_caught_even_where_rounding_hides_it_in_the_network(
+    monkeypatch, name
 ):
-    def miscompile(function):
+    def miscompile(own):
         def wrong(*arguments):
-            result = function(*arguments)
-            tensors_in(result)[0].mul_(1.1)
+            result = own(*arguments)
+            (result[0] if name == "normalise" else result).mul_(1.1)
             return result
 
-        return wrong if function.__name__ == region else function
+        return wrong if own.__name__ == name else own
 
-    monkeypatch.setattr(compiler, "_compile", miscompile)
-    monkeypatch.setattr(compiler, "compiled", cache(COMPILED.__wrapped__))
-    monkeypatch.setattr(self_check, "_ALLOWED_ROUNDING_ERRORS", 1000)  # as for yolov4 in bf16
-    step = step_of(compute=Compute(torch.device("cpu"), torch.bfloat16))
-    step.use(FastPaths(fused_norm=True, fused_deltas=True))
-    with pytest.warns(DarknetWarning, match=f"compiled {region[1:]} gives other results"):
-        step.compute_gradients(1, batch_of(size=(32, 32)))
-    assert step.fast_paths.fused_norm != step.fast_paths.fused_deltas
+    monkeypatch.setattr(function, "compiled", miscompile)
+    fast = FastStep(step_of(compute=BF16), FastPaths(fused_norm=True))
+    with pytest.warns(DarknetWarning, match=f"the result of {name} differed"):
+        fast.compute_gradients(1, batch_of(size=(32, 32)))
+    assert fast.paths == PLAIN
 
 
 def test_gradients_that_vanish_are_caught_however_wide_the_tolerance(monkeypatch):
-    monkeypatch.setattr(self_check, "_ALLOWED_ROUNDING_ERRORS", 1e9)
-    monkeypatch.setattr(fused, "_input_gradient", lambda d_y, *_: 0 * d_y)
-    step = step_of()
-    step.use(FastPaths(fused_norm=True))
+    monkeypatch.setattr(checking, "_ALLOWED_ROUNDING_ERRORS", 1e9)
+    monkeypatch.setattr(source, "input_gradient", lambda d_y, *_: 0 * d_y)
     with pytest.warns(DarknetWarning, match="sizes of the layers' gradients differed"):
-        step.compute_gradients(1, batch_of())
+        FastStep(step_of(), FastPaths(fused_norm=True)).compute_gradients(1, batch_of())
+
+
+def test_gradients_that_vary_from_run_to_run_are_not_taken_for_a_fault_of_a_graph():
+    step = step_of()
+
+    def shake(module, inputs, output):
+        output.register_hook(lambda gradient: gradient * torch.randn_like(gradient).mul(0.1).add(1))
+
+    step.network.layers[18].register_forward_hook(shake)
+    fast = FastStep(step, FastPaths(cuda_graphs=True))
+    fast.compute_gradients(1, batch_of())
+    assert fast.paths.cuda_graphs
 
 
 def test_a_falling_loss_scale_is_not_taken_for_a_fault_of_merging():
-    step = step_of(compute=Compute(torch.device("cpu"), torch.float16))
+    step = step_of(compute=FP16)
     step.restore({"scale": np.array(2.0**16)})
-    step.use(FastPaths(10**9))
+    fast = FastStep(step, FastPaths(10**9))
     for iteration in range(1, 7):
-        step.compute_gradients(iteration, batch_of(4, size=(32, 32)))
+        fast.compute_gradients(iteration, batch_of(4, size=(32, 32)))
         step.update(iteration, RATE)
     assert step.state()["scale"] <= 2**14
-    assert step.fast_paths.pass_pixels
+    assert fast.paths.pass_pixels
+
+
+def with_nan(step, dtypes):
+    """As a GTX 1660's convolutions give in fp16."""
+    step.network.layers[3].register_forward_hook(
+        lambda module, inputs, x: x * np.nan if x.dtype in dtypes else x
+    )
+    return step
+
+
+def test_a_gpu_that_computes_nan_in_fp16_goes_on_in_fp32_and_resumes_there():
+    step, batch = with_nan(step_of(compute=FP16), [torch.float16]), batch_of(size=(32, 32))
+    fast, plain = FastStep(step, ALL), step_of()
+    with pytest.warns(DarknetWarning, match="goes on in fp32"):
+        loss = fast.compute_gradients(1, batch)
+    assert loss == pytest.approx(plain.compute_gradients(1, batch).item(), rel=1e-4)
+    assert fast.paths.in_use == ALL.in_use
+    for own in (step, plain):
+        own.update(1, RATE)
+    assert torch.allclose(*(x.network.layers[0].conv.weight for x in (step, plain)), atol=1e-4)
+    (resumed := step_of(compute=FP16)).restore(step.state())
+    assert resumed.compute == CPU
+
+
+def test_a_loss_that_is_not_finite_in_fp32_either_leaves_fp16_on():
+    step = with_nan(step_of(compute=FP16), [torch.float16, torch.float32])
+    fast = FastStep(step, ALL)
+    assert np.isnan(fast.compute_gradients(1, batch_of(size=(32, 32))))
+    assert (step.compute, fast.paths) == (FP16, ALL)
 
 
 def test_a_path_that_breaks_later_is_dropped_too(monkeypatch):
     step = step_of()
-    step.use(replace(ALL, cuda_graphs=False))
-    expected = step.compute_gradients(1, batch_of())
+    fast = FastStep(step, ALL.without("cuda_graphs"))
+    expected = fast.compute_gradients(1, batch_of())
     step.discard()
-    monkeypatch.setattr(compiler, "compiled", fail_to_compile)
-    with pytest.warns(
-        DarknetWarning, match="without compiled code, after RuntimeError: No working"
-    ):
-        assert step.compute_gradients(1, batch_of()) == pytest.approx(expected, rel=1e-5)
-    assert step.fast_paths == FastPaths(ALL.pass_pixels, cast_once=True)
+    monkeypatch.setattr(function, "_fast", fail_to_compile)
+    with pytest.warns(DarknetWarning, match="without compiled batch norm: .* No working"):
+        assert fast.compute_gradients(1, batch_of()) == pytest.approx(expected, rel=1e-5)
+    assert fast.paths == PLAIN
 
 
 def test_a_lack_of_memory_shrinks_the_pass_first_and_keeps_the_result(
@@ -299,18 +362,17 @@ def test_a_lack_of_memory_shrinks_the_pass_first_and_keeps_the_result(
 
 
 def test_a_mini_batch_that_fits_only_fused_keeps_its_subdivisions(monkeypatch):
-    run = Accumulator._forward_backward
+    run = TrainStep.run_pass
 
-    def limited(self, setup, paths, pixels, *more):
-        if len(pixels) > (4 if paths.fused_norm else 2):
+    def limited(self, setup, inputs):
+        if len(inputs.pixels) > (4 if setup.fused_norm else 3):
             raise MemoryError
-        return run(self, setup, paths, pixels, *more)
+        return run(self, setup, inputs)
 
-    expected = step_of().compute_gradients(1, batch_of(1, 4))
-    monkeypatch.setattr(Accumulator, "_forward_backward", limited)
-    step = step_of()
-    step.use(FastPaths(fused_norm=True))
-    assert step.compute_gradients(1, batch_of(1, 4)) == pytest.approx(expected, rel=1e-5)
+    expected = step_of().compute_gradients(1, batch_of(1, 4)).item()
+    monkeypatch.setattr(TrainStep, "run_pass", limited)
+    fast = FastStep(step_of(), FastPaths(fused_norm=True))
+    assert fast.compute_gradients(1, batch_of(1, 4)) == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -344,8 +406,10 @@ def test_the_adversarial_step_works_beside_graphs(device):
     assert_as_plain(lambda: step_of(*keys, compute=compute), replace(ALL, pass_pixels=0), batches)
 
 
-def test_only_a_long_run_compiles_and_passes_follow_the_memory():
-    plan, cpu = step_counts.yolov4(), Hardware("cpu", 2**29, 6e10)
+def test_only_a_long_run_compiles_or_searches_and_passes_follow_the_memory():
+    plan = load_plan("cfg/yolov4.cfg", ["net.width=512", "net.height=512"])
+    cpu = Hardware("cpu", 2**29, 6e10)
+    large, medium, small = (Hardware("cuda", size, 1e14) for size in (70e9, 19e9, 5e9))
 
     def on(hardware, steps=500_000, plan=plan):
         return choose_fast_paths(plan, hardware, torch.bfloat16, steps)
@@ -353,27 +417,15 @@ def test_only_a_long_run_compiles_and_passes_follow_the_memory():
     def merged(paths):
         return [paths.mini_batches_per_pass(8, 8 * side**2) for side in (384, 512, 736)]
 
-    assert on(cpu, 1) == FastPaths(cast_once=True)
-    assert on(cpu, 100).fused_norm and not on(cpu).cuda_graphs
-    assert not on(gpu(78e9, 132), 100).fused_norm
-    assert [merged(on(gpu(size, 128))) for size in (78e9, 22e9, 5e9)] == [
-        [8, 8, 4],
-        [2, 2, 1],
-        [1, 1, 1],
-    ]
-    # A slow GPU does not wait for the host, and a full one has no memory for graphs.
-    assert [on(x).cuda_graphs for x in (gpu(78e9, 132), gpu(78e9, 20), gpu(5e9, 128))] == [
-        True,
-        False,
-        False,
-    ]
+    assert on(cpu, 1) == PLAIN
+    assert on(cpu, 100).in_use == ["pass_pixels", "fused_norm"]
+    assert on(large, 100).in_use == ["pass_pixels", "cuda_graphs"]
+    assert on(large, 1000).fused_norm and not on(large._replace(can_compile=False)).fused_norm
+    # `random` has cuDNN search at every size, so it takes a longer run to repay that.
+    fixed = plan.with_keys(["yolo.random=0"])
+    searches = [on(large, 1000, fixed), on(large, 1000), on(large)]
+    assert [paths.cudnn_search for paths in searches] == [True, False, True]
+    assert [merged(on(x)) for x in (large, medium, small)] == [[8, 8, 4], [2, 2, 1], [2, 1, 1]]
+    assert [on(x).cuda_graphs for x in (large, medium, small)] == [True, True, False]
     for key in ("net.adversarial_lr=.1", "4.share_index=2"):
-        assert not on(gpu(78e9, 132), plan=plan.with_keys([key])).pass_pixels
-
-
-@pytest.mark.parametrize("card", step_counts.CARDS)
-def test_the_work_of_an_iteration_of_yolov4_stays_down(card):
-    """By the same count, the plain step has 21,000 host operations and moves 233 GB."""
-    totals = step_counts.count_iteration(step_counts.paths_on(card))
-    assert totals["host"] < 150
-    assert totals["bytes"] < 0.75 * 233e9
+        assert not on(large, plan=plan.with_keys([key])).pass_pixels

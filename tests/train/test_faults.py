@@ -14,7 +14,7 @@ from darknet_py.cfg.data_file import load_data_file
 from darknet_py.cfg.plan import load_plan
 from darknet_py.train.checkpoint.folder import BackupFolder
 from darknet_py.train.checkpoint.saver import CheckpointSaver
-from darknet_py.train.passes.accumulator import Accumulator
+from darknet_py.train.step import TrainStep
 from darknet_py.weights.format import read_seen
 from tests.support import EVERYTHING, edit, floats, linux_only, start
 
@@ -24,12 +24,12 @@ LAST, FINAL = Path("backup/net_last.weights"), Path("backup/net_final.weights")
 
 def fail_in_backward(monkeypatch, decide):
     """`decide` gets the pass's images, the images seen and the cost, and returns a cost."""
-    run = Accumulator._forward_backward
+    run = TrainStep.run_pass
 
-    def failing(self, setup, paths, pixels, truths, seen, noise):
-        return decide(len(pixels), seen[-1], run(self, setup, paths, pixels, truths, seen, noise))
+    def failing(self, setup, inputs):
+        return decide(len(inputs.pixels), inputs.seen[-1], run(self, setup, inputs))
 
-    monkeypatch.setattr(Accumulator, "_forward_backward", failing)
+    monkeypatch.setattr(TrainStep, "run_pass", failing)
 
 
 def test_out_of_memory_raises_subdivisions_and_repeats_the_iteration(darknet, project, monkeypatch):

@@ -20,8 +20,8 @@ from darknet_py.nn.norms.synchronised import SynchronisedBatchNorm
 from darknet_py.system.progress import no_progress
 from darknet_py.train.config import TrainConfig
 from darknet_py.train.distributed.ranks import Ranks
-from darknet_py.train.passes.accumulator import Accumulator
-from darknet_py.train.passes.fast_paths import PLAIN
+from darknet_py.train.fast.paths import PLAIN
+from darknet_py.train.fast.step import FastStep
 from darknet_py.train.rates import learning_rate
 from darknet_py.train.step import TrainStep
 from darknet_py.train.tasks import task_for
@@ -147,10 +147,10 @@ def test_the_fast_paths_that_an_option_allows_take_the_plain_steps(option, devic
         torch.manual_seed(0)
         return TrainStep(Network(plan_of(OPTIONS[option])), Compute(torch.device(device)))
 
-    (step := make_step()).use(ALL)
-    assert step.fast_paths.cuda_graphs
-    assert step.fast_paths.fused_norm == (option != "cross_iteration_bn")
-    assert_as_plain(make_step, step.fast_paths, [batch_of(seed=seed) for seed in range(3)])
+    paths = FastStep(make_step(), ALL).paths
+    assert paths.cuda_graphs
+    assert paths.fused_norm == (option != "cross_iteration_bn")
+    assert_as_plain(make_step, paths, [batch_of(seed=seed) for seed in range(3)])
 
 
 @pytest.mark.parametrize("option", OPTIONS)
@@ -234,22 +234,21 @@ def test_sync_bn_beside_a_process_with_the_same_images_is_batch_norm(dtype, devi
 
 def test_sync_bn_takes_no_fast_path_and_stops_when_memory_runs_out(monkeypatch):
     step = TrainStep(Network(load_plan(CFG, ["net.sync_bn=1"])), CPU, Ranks(0, 2))
-    step.use(ALL)
-    assert step.fast_paths == PLAIN
+    fast = FastStep(step, ALL)
+    assert fast.paths == PLAIN
 
     def run_out(*_):
         raise MemoryError
 
-    monkeypatch.setattr(Accumulator, "accumulate", run_out)
+    monkeypatch.setattr(TrainStep, "run_pass", run_out)
     with pytest.raises(DarknetError, match="raise subdivisions"):
-        step.compute_gradients(1, batch_of())
+        fast.compute_gradients(1, batch_of())
 
 
 def test_sync_bn_changes_nothing_in_one_process():
     plain, synchronised = step_of(), step_of("net.sync_bn=1")
     for step in (plain, synchronised):
-        step.use(ALL)
-        step.compute_gradients(1, batch_of())
+        FastStep(step, ALL).compute_gradients(1, batch_of())
         step.update(1, RATE)
     assert plain.network.sha256() == synchronised.network.sha256()
 

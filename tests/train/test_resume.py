@@ -122,9 +122,9 @@ def test_the_state_has_a_version_and_a_later_one_is_refused(darknet, often):
     darknet(f"{TRAIN} start.weights")
     arrays = dict(np.load(LAST.with_suffix(".state"), allow_pickle=False))
     facts = json.loads(arrays["facts"].item())
-    assert (facts["version"], facts["iteration"], read_seen(LAST)) == (2, 12, 48)
+    assert (facts["version"], facts["iteration"], read_seen(LAST)) == (3, 12, 48)
     with LAST.with_suffix(".state").open("wb") as file:
-        np.savez(file, **{**arrays, "facts": json.dumps({**facts, "version": 3})})
+        np.savez(file, **{**arrays, "facts": json.dumps({**facts, "version": 4})})
     assert "a later darknet-py" in darknet(f"{TRAIN} {LAST}", status=1).err
 
 

@@ -5,7 +5,6 @@ from darknet_py import Network
 from darknet_py.cfg.plan import load_plan
 from darknet_py.nn.device.compute import Compute
 from darknet_py.train.loader import IterationBatch
-from darknet_py.train.passes.fast_paths import FastPaths
 from darknet_py.train.step import TrainStep
 from tests.support import recordings
 from tests.train.steps import CPU, DECAY, META, RATE, batch_of, history, iterate, step_of
@@ -26,7 +25,7 @@ def only_decayed(before, after):
 def test_a_whole_step_never_reads_a_value_on_the_host(path):
     """Tensors on the meta device have no values, so any synchronisation raises."""
     step = step_of("0.clip=1", "0.batch_normalize=1", compute=META, cfg=path.with_suffix(".cfg"))
-    assert iterate(step, 1, batch_of(), FastPaths(pass_pixels=10**9)).is_meta
+    assert iterate(step, 1, batch_of(), mini_batches=2).is_meta
 
 
 @pytest.mark.cuda
@@ -46,7 +45,7 @@ def test_a_step_on_cuda_does_not_synchronise(dtype):
 def test_on_apples_gpus_every_convolution_gets_channels_first_tensors(monkeypatch):
     """Batch norm's backward pass is wrong there for channels-last ones."""
     assert Compute(torch.device("mps")).memory_format == torch.contiguous_format
-    for module in ("compute", "network"):
+    for module in ("device.compute", "network"):
         monkeypatch.setattr(
             f"darknet_py.nn.{module}.memory_format_on", lambda _: torch.contiguous_format
         )

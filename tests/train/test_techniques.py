@@ -123,7 +123,7 @@ def test_the_adversarial_step_grows_with_darknets_two_factors_and_feels_dropout(
 def test_half_of_the_mini_batches_after_burn_in_are_attacked(monkeypatch):
     rates = []
     monkeypatch.setattr(
-        "darknet_py.train.passes.accumulator.attack",
+        "darknet_py.train.passes.inputs.attack",
         lambda _, images, rate, *more: rates.append(rate) or images,
     )
     history("net.adversarial_lr=.6", "net.burn_in=4", iterations=12)

@@ -13,12 +13,11 @@ from torch.nn import functional as F
 from darknet_py.boxes.geometry import Floats
 from darknet_py.cfg.layers.heads import OBJECTNESS
 from darknet_py.cfg.plan import Plan
-from darknet_py.infer.backends.cuda_graphs import Capture, Forward, GraphedForward
+from darknet_py.infer.backends.cuda_graphs import Forward, GraphedForward
 from darknet_py.infer.backends.engine import Engine
 from darknet_py.infer.backends.locks import fork_safe_lock
 from darknet_py.media.images import Pixels, image_size
 from darknet_py.media.resize import letterboxed_size
-from darknet_py.nn.device import cuda_graph
 from darknet_py.nn.device.compute import Compute
 from darknet_py.nn.module import size_of
 from darknet_py.nn.network import Network
@@ -27,8 +26,6 @@ from darknet_py.weights.format import Weights
 _LOCK = fork_safe_lock()  # cuDNN's settings are global, and a CUDA graph has one set of buffers
 _GPU_BATCH_SIZE = 8
 _MOST_BYTES_TO_MOVE = 50 * 10**6  # a larger image is resized on the CPU, to spare the GPU's memory
-# How far a CUDA graph may be from the plain pass. cuDNN may choose other algorithms for it.
-_GRAPH_TOLERANCES = {torch.float32: 1e-3, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 
 if hasattr(os, "register_at_fork"):  # Windows does not fork
     # OpenMP's threads do not survive a fork, and torch would wait for them for ever. So a child
@@ -39,16 +36,11 @@ if hasattr(os, "register_at_fork"):  # Windows does not fork
 class TorchEngine(Engine):
     """Runs the torch network, with batch norm folded into its convolutions."""
 
-    def __init__(
-        self, plan: Plan, weights: Weights, compute: Compute, capture: Capture | None = None
-    ) -> None:
-        """`capture` records graphs. By default it is CUDA's on a CUDA GPU, and none elsewhere."""
+    def __init__(self, plan: Plan, weights: Weights, compute: Compute) -> None:
         super().__init__(plan)
         self.compute = compute
         self.batch_size = 1 if compute.device.type == "cpu" else _GPU_BATCH_SIZE
-        with torch.random.fork_rng(devices=[]):  # new layers draw from the host's generator
-            network = Network(plan)
-        network.load_weights(weights)
+        network = Network.from_weights(plan, weights)
         network.fold_batch_norm().to(compute.device, memory_format=compute.memory_format)  # type: ignore[call-overload]
         self._fp32_network = network
         if compute.dtype != torch.float32:
@@ -59,13 +51,8 @@ class TorchEngine(Engine):
                     module.to(compute.dtype)
 
         self._forward: Forward = partial(_forward, network, compute)
-        if capture or compute.is_cuda:
-            self._forward = GraphedForward(
-                self._forward,
-                capture or cuda_graph.capture,
-                batch_sizes=(1, self.batch_size),
-                tolerance=_GRAPH_TOLERANCES[compute.dtype],
-            )
+        if compute.is_cuda:
+            self._forward = GraphedForward(self._forward, (1, self.batch_size), compute.dtype)
 
     @torch.no_grad()
     def __call__(self, inputs: Floats) -> Floats:
@@ -76,7 +63,7 @@ class TorchEngine(Engine):
     def step(self, inputs: Floats, state: dict[int, Floats]) -> tuple[Floats, dict[int, Floats]]:
         # In fp32 and without a CUDA graph, since the state carries rounding from frame to frame.
         device = self.compute.device
-        with _LOCK, self.compute.tuned(repeated=False):
+        with _LOCK, self.compute.tuned():
             tensors = {index: torch.from_numpy(x).to(device) for index, x in state.items()}
             images = torch.from_numpy(inputs).to(device)
             outputs, _ = _forward(self._fp32_network, Compute(device), images, tensors)
@@ -118,7 +105,7 @@ class TorchEngine(Engine):
         )
 
     def _run(self, images: Tensor) -> Tensor:
-        with self.compute.tuned(repeated=False):
+        with self.compute.tuned():
             outputs, is_finite = self._forward(images)
             # A barely trained network can overflow fp16, because its variances start at 0.
             if self.compute.dtype == torch.float16 and not is_finite:

@@ -23,6 +23,7 @@ _AMBIGUOUS_ERRORS = (
     "could not create a primitive",
 )
 _PROBE_BYTES = 2**29
+_DRIVERS_BYTES = 2**29  # for what torch does not count: loaded kernels, cuDNN's handles and graphs
 
 
 @dataclass(frozen=True)
@@ -55,12 +56,34 @@ class Compute:
         return torch.cuda.device(self.device) if self.is_cuda else nullcontext()
 
     @contextmanager
-    def tuned(self, repeated: bool) -> Iterator[None]:
-        """Select the device and configure cuDNN. Its autotuning pays if shapes are `repeated`."""
+    def within_free_memory(self) -> Iterator[None]:
+        """Selects a CUDA device, and has torch refuse to take more memory than is free on it now.
+
+        Under Windows and WSL the driver never refuses. It spills into the system's memory, which
+        is many times slower, and a run would never learn that it should shrink its passes.
+        """
+        with ExitStack() as undo:
+            if self.is_cuda:
+                undo.enter_context(self.selected())
+                undo.callback(torch.cuda.set_per_process_memory_fraction, _memory_fraction())
+                free, total = torch.cuda.mem_get_info()
+                usable = max(0, free - _DRIVERS_BYTES) + torch.cuda.memory_reserved()
+                torch.cuda.set_per_process_memory_fraction(min(usable / total, _memory_fraction()))
+            yield
+
+    def free_bytes(self) -> float:
+        """What torch can still take on a CUDA device, beside the memory that it has cached."""
+        with self.selected():
+            free, total = torch.cuda.mem_get_info()
+            return min(free, _memory_fraction() * total - torch.cuda.memory_reserved())
+
+    @contextmanager
+    def tuned(self, search: bool = False) -> Iterator[None]:
+        """Select the device and configure cuDNN. It may `search` for its fastest algorithms."""
         if not self.is_cuda:
             yield
             return
-        with self.selected(), cudnn_settings(repeated, self.dtype == torch.float32):
+        with self.selected(), cudnn_settings(search, self.dtype == torch.float32):
             yield
 
     def is_out_of_memory(self, error: BaseException) -> bool:
@@ -74,11 +97,21 @@ class Compute:
         return False
 
     def release_memory(self) -> None:
-        """Give the GPU memory that torch has cached back to the driver."""
+        """As `empty_cache`, and also frees tensors in reference cycles, which is slow."""
         if self.is_cuda:
             gc.collect()
+            self.empty_cache()
+
+    def empty_cache(self) -> None:
+        """Give the GPU memory that torch has cached back to the driver."""
+        if self.is_cuda:
             with suppress(RuntimeError):  # older torch refuses this once a graph capture has failed
                 torch.cuda.empty_cache()
+
+
+def _memory_fraction() -> float:
+    """The share of the current GPU that torch may use. Before 2.6 torch does not tell."""
+    return getattr(torch.cuda, "get_per_process_memory_fraction", lambda: 1.0)()
 
 
 def copy_to_host(tensors: Mapping[Key, torch.Tensor]) -> dict[Key, NDArray[Any]]:

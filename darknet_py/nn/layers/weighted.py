@@ -1,6 +1,9 @@
 """The layers that have learnt weights."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import cast
 
 import torch
@@ -10,17 +13,31 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from darknet_py.cfg import layers
 from darknet_py.cfg.keys import Activation
-from darknet_py.nn.fused import FUSED_ACTIVATIONS, fused_batch_norm
 from darknet_py.nn.layers.activations import ACTIVATIONS
 from darknet_py.nn.layers.resampling import antialias
 from darknet_py.nn.module import DEFAULT_CONTEXT, LayerModule, PassContext
 from darknet_py.nn.norms.batch import BatchNorm, CrossMiniBatchNorm
+from darknet_py.nn.norms.fused.function import fused_batch_norm
+from darknet_py.nn.norms.fused.source import FUSED_ACTIVATIONS
+
+_draws_kernels = ContextVar("draws_kernels", default=True)
+
+
+@contextmanager
+def without_initial_values() -> Iterator[None]:
+    """For layers whose weights will be loaded at once. Drawing is most of their building time."""
+    token = _draws_kernels.set(False)
+    try:
+        yield
+    finally:
+        _draws_kernels.reset(token)
 
 
 def _initialise(kernel: Tensor, bias: Tensor | None, inputs: int) -> None:
     """Darknet's initial values: uniform rather than normal, and no prior on the heads' biases."""
     limit = math.sqrt(2 / inputs)
-    nn.init.uniform_(kernel, -limit, limit)
+    if _draws_kernels.get():
+        nn.init.uniform_(kernel, -limit, limit)
     if bias is not None:
         nn.init.zeros_(bias)
 

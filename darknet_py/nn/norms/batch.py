@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from darknet_py.cfg.layers.weighted import BATCH_NORM_EPSILON
 
-_MOMENTUM = 0.01
+MOMENTUM = 0.01
 
 
 class CrossMoments(NamedTuple):
@@ -30,7 +30,7 @@ class BatchNorm(nn.BatchNorm2d):
     running_var: Tensor
 
     def __init__(self, channels: int) -> None:
-        super().__init__(channels, BATCH_NORM_EPSILON, _MOMENTUM)
+        super().__init__(channels, BATCH_NORM_EPSILON, MOMENTUM)
         self.running_var.zero_()  # Darknet's starts at 0, not 1
         self.num_batches_tracked = None  # counting would cost a GPU one more launch per layer
 
@@ -123,7 +123,7 @@ def track_statistics(
         cross.done.copy_(before + len(mean))
 
     # G updates of a moving average in one: each mini-batch's share has faded by those after it.
-    shares = _MOMENTUM * (1 - _MOMENTUM) ** (len(mean) - 1 - turns)[:, None]
+    shares = MOMENTUM * (1 - MOMENTUM) ** (len(mean) - 1 - turns)[:, None]
     for average, new in zip(running, tracked, strict=True):
         average.add_((shares * (new - average)).sum(0))
     return mean, variance

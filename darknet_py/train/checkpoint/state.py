@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 
 from darknet_py.errors import DarknetError, warn
 from darknet_py.system.files import atomic_write, file_errors, rename_durably
-from darknet_py.train.passes.fast_paths import FastPaths
+from darknet_py.train.fast.paths import FastPaths
 
-_VERSION = 2
+_VERSION = 3
 # For a damaged file, zipfile, zlib and NumPy's header parser raise a dozen unrelated exceptions.
 _DAMAGE = Exception
 
@@ -86,6 +86,9 @@ def _parsed(arrays: Arrays) -> State:
     facts = json.loads(arrays.pop("facts").item())
     if facts["version"] == 1:  # it has no fast paths. A CPU run in fp32 resumes without any
         facts |= {"compute": "cpu in fp32", "fast_paths": {}}
+    if facts["version"] == 2:  # it names two fast paths that a CPU no longer has
+        kept = ("pass_pixels", "fused_norm")
+        facts["fast_paths"] = {name: facts["fast_paths"][name] for name in kept}
     numbers = [
         facts[x] for x in ("iteration", "max_batches", "seed", "cfg_subdivisions", "subdivisions")
     ]

@@ -42,7 +42,11 @@ def train(
         ranks = Ranks(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
         with process_settings():
             trainer = _trainer(replace(config, device=_local_device(names)), callback, ranks)
-            with trainer.compute.selected(), ranks.joined(trainer.compute.device), guard():
+            with (
+                trainer.compute.within_free_memory(),
+                ranks.joined(trainer.compute.device),
+                guard(),
+            ):
                 return trainer.train()
 
     devices = [choose_compute(name, config.precision, training=True).device for name in names]
@@ -55,7 +59,7 @@ def train(
     with process_settings(ranks.size):
         trainer = Trainer(own, callback, ranks)
         followers = _followers(others, ranks, devices[0]) if others else nullcontext()
-        with trainer.compute.selected(), followers, guard():
+        with trainer.compute.within_free_memory(), followers, guard():
             return trainer.train()
 
 
@@ -133,7 +137,7 @@ def _follow(config: TrainConfig, ranks: Ranks, path: str, threads: int) -> None:
         with process_settings():
             trainer, store = _trainer(config, Callback(), ranks), _file_store(path, ranks.size)
             store.add("ready", 1)
-            with trainer.compute.selected(), ranks.joined(trainer.compute.device, store):
+            with trainer.compute.within_free_memory(), ranks.joined(trainer.compute.device, store):
                 trainer.train()
     except (LostContact, Diverged):  # the leader reports these
         sys.exit(1)

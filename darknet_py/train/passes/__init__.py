@@ -1,1 +1,1 @@
-"""An iteration's forward and backward passes, the ways to speed them up, and their self-check."""
+"""What a forward and backward pass is given: its images, random numbers and 16-bit kernels."""

@@ -1,8 +1,5 @@
 """The convolutions' kernels in 16 bits, for mixed precision."""
 
-from collections.abc import Mapping
-from functools import cached_property
-
 import torch
 from torch import Tensor
 
@@ -11,33 +8,26 @@ from darknet_py.nn.network import Network
 
 
 class KernelCast:
-    """Maps each fp32 kernel to its 16-bit form. In fp32 training its mappings are empty."""
+    """Holds 16-bit copies, which all of an iteration's passes share. In fp32 there are none.
+
+    Autocast would convert every kernel and its gradient again in every pass. The copies never move
+    in memory, so a CUDA graph can read them.
+    """
 
     def __init__(self, network: Network, dtype: torch.dtype) -> None:
-        self._dtype = dtype
-        self._kernels: dict[int, Tensor] = {
+        kernels: dict[int, Tensor] = {
             module.layer.index: module.conv.weight
             for module in network.layers
             if isinstance(module, Convolution) and dtype != torch.float32
         }
-
-    def convert(self) -> dict[Tensor, Tensor]:
-        """New copies, for one pass. The pass takes its gradients with respect to these."""
-        return {
-            kernel: kernel.detach().to(self._dtype).requires_grad_(kernel.requires_grad)
-            for kernel in dict.fromkeys(self._kernels.values())
+        self.copies = {
+            kernel: torch.empty_like(kernel, dtype=dtype, requires_grad=kernel.requires_grad)
+            for kernel in kernels.values()
         }
+        self.by_layer = {index: self.copies[kernel] for index, kernel in kernels.items()}
 
-    @cached_property
-    def copies(self) -> dict[Tensor, Tensor]:
-        """Lasting copies, which all of an iteration's passes share. They never move in memory."""
-        return self.convert()
-
+    @torch.no_grad()
     def refresh(self) -> None:
-        """Bring `copies` up to date."""
-        if copies := self.copies:
-            with torch.no_grad():
-                torch._foreach_copy_(list(copies.values()), list(copies))
-
-    def by_layer(self, copies: Mapping[Tensor, Tensor]) -> dict[int, Tensor]:
-        return {index: copies[kernel] for index, kernel in self._kernels.items()}
+        """Bring the copies up to date."""
+        if self.copies:
+            torch._foreach_copy_(list(self.copies.values()), list(self.copies))

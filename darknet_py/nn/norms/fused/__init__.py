@@ -1,0 +1,1 @@
+"""Batch norm and its activation, fused into a few compiled kernels."""

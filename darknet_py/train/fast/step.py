@@ -1,0 +1,124 @@
+"""Computes a step's gradients by the fast paths that work here, and falls back when one fails."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+
+from darknet_py.errors import DarknetError, warn
+from darknet_py.nn.device.checking import warn_of_dropping
+from darknet_py.system.signals import shielding_subprocesses
+from darknet_py.train.fast.check import PathCheck
+from darknet_py.train.fast.passes import FastPasses
+from darknet_py.train.fast.paths import PATH_NAMES, PLAIN, FastPaths
+from darknet_py.train.loader import IterationBatch
+from darknet_py.train.norms import is_synchronised, usable_paths
+from darknet_py.train.step import TrainStep
+
+
+class FastStep:
+    """Wraps a `TrainStep`. Its `paths` lose those that fail, and shrink when memory runs out."""
+
+    def __init__(
+        self,
+        step: TrainStep,
+        paths: FastPaths = PLAIN,
+        note: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        """`note` hears of the choice, and of later changes."""
+        self._step, self._note, self._net = step, note, step.network.plan.net
+        self._is_synchronised = is_synchronised(self._net, step.ranks)
+        self.paths = usable_paths(paths, self._net, step.ranks)
+        self._passes = FastPasses(step)
+        self._check = PathCheck(step, self._passes)
+        if names := [PATH_NAMES[path] for path in self.paths.without("cudnn_search").in_use]:
+            note(f"Fast paths, each checked against the plain step first: {', '.join(names)}.")
+        if self.paths.fused_norm:
+            note(f"Compiling takes {'seconds' if step.compute.is_cuda else 'minutes'} at first.")
+        if self.paths.cudnn_search:
+            note("The run pauses at each new input size, while cuDNN times its algorithms.")
+
+    # If Ctrl-C reached the compiler's subprocess, compiling would be recorded as having failed.
+    @shielding_subprocesses()
+    def compute_gradients(self, iteration: int, batch: IterationBatch) -> float | None:
+        """Returns the loss, or None if even one mini-batch at a time does not fit in memory."""
+        loss = self._with_fallbacks(iteration, batch)
+        is_fp16 = self._step.compute.dtype == torch.float16
+        if is_fp16 and loss is not None and not math.isfinite(loss) and not self._is_synchronised:
+            return self._again_in_fp32(iteration, batch)
+        return loss
+
+    def _with_fallbacks(self, iteration: int, batch: IterationBatch) -> float | None:
+        while True:
+            paths, suspect = self.paths, None
+            try:
+                for suspect in self._check.pending(iteration, batch, paths):
+                    if not self._check.check(suspect, iteration, batch, paths):
+                        # This batch goes without it. The next one is checked again.
+                        paths = paths.before(suspect).without("pass_pixels")
+                        break
+                suspect = None
+                return self._passes.compute_gradients(iteration, batch, paths).item()
+            except Exception as error:
+                if self._step.compute.is_out_of_memory(error):
+                    fallback = self._needing_less_memory(batch)
+                elif self.paths == PLAIN:
+                    raise
+                else:  # if no fast path is to blame, the plain step raises it again in the end
+                    fallback = self._without(suspect or self.paths.in_use[-1], error)
+            # Only here, outside the handler, have the failed pass's tensors been freed.
+            self._start_afresh()
+            if fallback is None:
+                return None
+            self.paths = fallback
+
+    def _again_in_fp32(self, iteration: int, batch: IterationBatch) -> float | None:
+        """Some GPUs, such as the GTX 16 series, compute NaN in fp16 where fp32 is sound."""
+        paths, self.paths = self.paths, replace(self.paths, pass_pixels=self.paths.pass_pixels // 2)
+        self._set_precision(torch.float32)
+        loss = self._with_fallbacks(iteration, batch)
+        if loss is None or math.isfinite(loss):
+            warn(f"training goes on in fp32, as fp16 gave no finite loss at iteration {iteration}")
+        else:  # fp16 is not to blame
+            self.paths = paths
+            self._set_precision(torch.float16)
+        return loss
+
+    def _without(self, path: str, error: Exception) -> FastPaths:
+        warn_of_dropping("training", PATH_NAMES[path], error)
+        paths = self.paths.without(path)
+        if path == "fused_norm":
+            # Unfused, a pass needs a third more memory, and on a CPU merging no longer pays.
+            pixels = paths.pass_pixels * 3 // 4 if self._step.compute.is_cuda else 0
+            return replace(paths, pass_pixels=pixels)
+        return paths
+
+    def _needing_less_memory(self, batch: IterationBatch) -> FastPaths | None:
+        """The next thing to try that leaves the result as it is."""
+        if self._is_synchronised:  # the other processes wait inside their passes
+            cause = "out of memory; with sync_bn, raise subdivisions yourself"
+            raise DarknetError(cause, self._net.place_of("subdivisions")) from None
+        paths, pixels = self.paths, math.prod(batch.images.shape[1:4])
+        if (merged := paths.mini_batches_per_pass(batch.subdivisions, pixels)) > 1:
+            smaller = replace(paths, pass_pixels=merged * pixels * 3 // 4)
+            count = smaller.mini_batches_per_pass(batch.subdivisions, pixels)
+            self._note(
+                f"Out of memory with {merged} mini-batches in a pass; going on with {count}."
+            )
+            return smaller
+        if paths.cuda_graphs:
+            self._note("Out of memory with CUDA graphs; going on without them.")
+            return paths.without("cuda_graphs")
+        return None
+
+    def _set_precision(self, dtype: torch.dtype) -> None:
+        self._step.set_precision(dtype)
+        self._check = PathCheck(self._step, self._passes)
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._passes.drop_graphs()
+        self._check.forget_graphs()
+        self._step.compute.release_memory()
+        self._step.discard()
