@@ -239,6 +239,7 @@ class Detector:
         classes: ClassFilter | None = None,
         points: int = 0,
         coco: bool | StrPath = False,
+        exif: str | None = None,
         valid: StrPath | None = None,
         report: StrPath | None = None,
         out: StrPath | None = None,
@@ -247,11 +248,14 @@ class Detector:
         """`detector map`. `coco` adds COCO's figures, against that file or else the labels.
 
         `valid` is a list or a folder to score in place of the .data file's. `report` names an HTML
-        page of the errors to write, and `out` a JSON file with the same facts.
+        page of the errors to write, and `out` a JSON file with the same facts. `exif` is "upright" or
+        "stored": how the boxes of the `coco` file were drawn on photographs with an EXIF rotation.
         """
         require_fractions(conf=conf, iou_thresh=iou_thresh)
         if not isinstance(points, Integral) or points < 0 or points == 1:
             raise DarknetError(f"points is 0, or a count such as 11 or 101, not {points}")
+        if exif not in (None, "upright", "stored"):
+            raise DarknetError(f'exif is "upright" or "stored", not {exif!r}')
         data_file = load_data_file(data)
         predictor, names = self._predictor_for(data_file, nms, classes)
         if not (valid or "valid" in data_file.entries):
@@ -259,7 +263,7 @@ class Detector:
         source = locate(os.fspath(valid)) if valid else None
         validation = load_validation_set(data_file, len(names), source=source)
         annotations = None if isinstance(coco, bool) or not coco else locate(os.fspath(coco))
-        scorer = coco_scorer(annotations, validation.dataset.images, names) if coco else None
+        scorer = coco_scorer(annotations, validation.dataset.images, names, exif) if coco else None
         inputs = [*data_file.files, self._plan.path, self.weights, annotations]
         files = ReportFiles(report, out, validation.dataset, inputs, overwrite)
         criteria = Criteria(iou_thresh, conf, points)

@@ -139,7 +139,11 @@ def test_a_label_is_unreviewed_until_it_is_changed_or_accepted(darknet):
     [note] = Path("set").glob("*.unreviewed")
     note.write_text("".join(x for x in note.read_text().splitlines(True) if "b.txt" not in x))
     assert unreviewed(labels) == {c}
-    note.write_text(note.read_text().replace("version 1", "version 2"))
+    text = note.read_text()
+    note.write_text(text, encoding="utf-16")
+    with pytest.raises(DarknetError, match="not UTF-8"):
+        unreviewed(labels)
+    note.write_text(text.replace("version 1", "version 2"))
     with pytest.raises(DarknetError, match="a later darknet-py"):
         unreviewed(labels)
 

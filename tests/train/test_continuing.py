@@ -93,3 +93,14 @@ def test_darknets_steps_go_on_but_a_finished_cosine_or_new_anchors_start_anew(da
     shutil.copy(FINAL, "a/b")
     Path("backup/net.model.json").unlink()
     assert start_of("a/b/net_final.weights", names, "net.max_batches=14", "net.policy=sgdr")[0].seen
+
+
+def test_a_second_round_that_scores_worse_reports_no_new_best(darknet):
+    train(darknet, "start.weights", *RECIPE)
+    darknet(f"detect {FINAL} image.png -save_labels -overwrite -thresh .1")
+    first = read_weights(FINAL, load_plan("net.cfg"))
+    result = train(darknet, FINAL, *RECIPE, "net.learning_rate=.3", flags="-map")
+    assert "whole new schedule" in result.out
+    assert "New best" not in result.out
+    best = read_weights("backup/net_best.weights", load_plan("net.cfg"))
+    assert np.array_equal(best.layers[0]["kernel"], first.layers[0]["kernel"])

@@ -115,3 +115,12 @@ def test_a_saved_model_is_read_back_whole(project):
     save_model(model, "saved", Outputs())
     for source in ("saved.cfg", "saved.weights"):
         assert (load_model(source).plan, load_model(source).names) == (model.plan, model.names)
+
+
+def test_a_further_branch_trains_from_a_merged_models_weights(darknet, project):
+    first = random_model("net.cfg")
+    save_model(merge_models(first, with_branch(first, "fox", 1), Path("a.cfg")), "a", Outputs())
+    plan, count, keys = late_branch(load_model("a.weights"))
+    Path("net.cfg").write_text(plan.with_keys([*keys, *class_keys(plan, 3)]).text())
+    darknet("detector train net.data net.cfg a.weights -workers 0")
+    assert f"share {count} layers" in darknet("merge a.weights backup/net_final.weights b").out

@@ -18,7 +18,6 @@ from darknet_py.cli.output.terminal import complain, say
 from darknet_py.cli.project import Project, chosen_classes, detector_project, load_predictor
 from darknet_py.data.lists import label_files
 from darknet_py.datasets.writers.predictions import Labelling, LabelSaver
-from darknet_py.datasets.writers.unreviewed import NOTE_SUFFIX
 from darknet_py.detections import Detections, shown
 from darknet_py.errors import DarknetError, warn
 from darknet_py.infer.exported import ExportedModel
@@ -36,8 +35,7 @@ _DARKNET_TYPE_NUMBERS = {Region: 27, TreeRegion: 27, Yolo: 28, GaussianYolo: 29}
 def run(arguments: Namespace) -> int:
     project = detector_project(arguments)
     names = project.names
-    given = [text for text in arguments.images if not text.endswith(NOTE_SUFFIX)]
-    with InputImages(given, project.plan.net.channels) as images, ExitStack() as stack:
+    with InputImages(arguments.images, project.plan.net.channels) as images, ExitStack() as stack:
         files = _ResultFiles(arguments, project, images, stack)
         predictor = load_predictor(arguments, project)
         summary, advance = _start_progress(arguments, images, names, stack)

@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 
 from darknet_py.errors import DarknetError
-from darknet_py.system.files import file_errors, read_lines
+from darknet_py.system.files import NOT_UTF8, file_errors, read_lines
 
 NOTE_SUFFIX = ".unreviewed"
 _VERSION = 1
@@ -28,7 +28,7 @@ def unreviewed(label_files: Iterable[Path]) -> set[Path]:
     return {
         path
         for path in label_files
-        if (digests := notes(path.parent).get(os.fsencode(path.name)))
+        if (digests := notes(path.parent).get(os.fsencode(path.name).strip()))
         and _digest(read_lines(path)) in digests
     }
 
@@ -49,11 +49,13 @@ def _read_notes(folder: Path) -> dict[bytes, set[bytes]]:
     for path in folder.glob(f"*{NOTE_SUFFIX}"):
         with file_errors("read it", path):
             content = path.read_bytes()
+        if b"\0" in content:  # it would seem to have no lines, and so to accept every file
+            raise DarknetError(NOT_UTF8, path)
         version = re.search(rb"^\W*Unreviewed labels, version (\d{1,9})", content)
         if version and int(version[1]) > _VERSION:
             raise DarknetError("a later darknet-py wrote it; upgrade, or move it away", path)
         for digest, name in re.findall(rb"([0-9a-f]{16}) ([^\r\n]+)", content):
-            noted.setdefault(name, set()).add(digest)
+            noted.setdefault(name.strip(), set()).add(digest)
     return noted
 
 

@@ -14,7 +14,6 @@ from darknet_py.cfg.plan import Plan
 from darknet_py.errors import DarknetError
 from darknet_py.system.files import file_errors, require_writable
 from darknet_py.weights.format import read_seen
-from darknet_py.weights.record import ANCHORS_CFG as ANCHORS_CFG
 from darknet_py.weights.record import Record
 
 _OWN_ENDINGS = (
