@@ -248,8 +248,8 @@ class Detector:
         """`detector map`. `coco` adds COCO's figures, against that file or else the labels.
 
         `valid` is a list or a folder to score in place of the .data file's. `report` names an HTML
-        page of the errors to write, and `out` a JSON file with the same facts. `exif` is "upright" or
-        "stored": how the boxes of the `coco` file were drawn on photographs with an EXIF rotation.
+        page of the errors to write, and `out` a JSON file with the same facts.
+        `exif` is "upright" or "stored": how the `coco` file's boxes were drawn on rotated photos.
         """
         require_fractions(conf=conf, iou_thresh=iou_thresh)
         if not isinstance(points, Integral) or points < 0 or points == 1:
