@@ -3,7 +3,7 @@ BIN := .venv/bin
 DEMO := demo/shapes.data demo/shapes.cfg
 DEMO_WEIGHTS := demo/backup/shapes_final.weights
 
-.PHONY: install demo test lint cfg bench bench-training gpu-check gpu-test gpu-bench gpu-twins coco docs
+.PHONY: install demo test lint cfg bench bench-training gpu-check gpu-test gpu-twins mock-gpu-test coco docs
 .DELETE_ON_ERROR:
 
 install: .venv/installed
@@ -41,24 +41,26 @@ bench: install
 	$(BIN)/python -m benchmarks --darknet "$(DARKNET)" --opencv "$(OPENCV_PYTHON)" $(BENCH_FLAGS)
 
 bench-training: install
-	$(BIN)/python -m benchmarks.step_counts
 	$(BIN)/python -m benchmarks.cpu_training $(BENCH_FLAGS)
 
 # These install nothing, so that they also run on a machine without a network.
 GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))
-gpu-check: gpu-test gpu-bench
+gpu-check:
+	$(GPU_PYTHON) -m benchmarks.gpu $(BENCH_FLAGS)
 
 gpu-test:
 	$(GPU_PYTHON) -c "import torch; assert torch.cuda.is_available(), 'there is no CUDA GPU here'"
 	$(GPU_PYTHON) -m pytest -m cuda
 
-gpu-bench:
-	$(GPU_PYTHON) -m benchmarks.gpu $(BENCH_FLAGS)
-
 # The same tests and benchmark on the CPU, to try an environment before a GPU is rented.
 gpu-twins:
 	$(GPU_PYTHON) -m pytest -m cpu_twin
 	$(GPU_PYTHON) -m benchmarks.gpu --device cpu --shrink
+
+# MOCK_GPU is a command that runs a CUDA build of Python's torch over a mock runtime.
+mock-gpu-test: install
+	MOCK_SPILL=2 $(MOCK_GPU) -m pytest -p mock_gpu -m cuda_runtime tests/cuda tests/infer
+	TRITON_INTERPRET=1 $(MOCK_GPU) -m pytest -m "not cuda" tests/cuda/test_kernels.py
 
 coco: install
 	$(BIN)/darknet-py download coco

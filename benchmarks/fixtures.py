@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -59,16 +60,20 @@ def noise_batch(net, size=None, truths=40):
     return IterationBatch(images, boxes, (truths,) * net.subdivisions)
 
 
-def write_photographs(folder, images=64, boxes=8):
-    """Labelled images of noisy blotches, whose JPEGs are at least as large as COCO's."""
-    rng = np.random.default_rng(0)
+def write_photographs(folder, images=64, boxes=8, size=(640, 480)):
+    """Labelled images of noisy blotches, whose JPEGs are at least as large as real ones."""
     folder.mkdir()
-    for number in range(images):
-        ground = cv2.resize(rng.uniform(0, 255, (30, 40, 3)), (640, 480))
-        pixels = rng.normal(ground, 12).clip(0, 255).astype(np.uint8)
-        cv2.imwrite(str(folder / f"{number}.jpg"), pixels)
+    noise = np.random.default_rng(0).integers(0, 40, (*size[::-1], 3), np.uint8)
+
+    def write(number):
+        rng = np.random.default_rng(number)
+        ground = cv2.resize(rng.integers(0, 216, (30, 40, 3), np.uint8), size)
+        cv2.imwrite(str(folder / f"{number}.jpg"), ground + noise)
         rows = np.hstack([rng.uniform(0.2, 0.8, (boxes, 2)), rng.uniform(0.05, 0.4, (boxes, 2))])
         np.savetxt(folder / f"{number}.txt", np.insert(rows, 0, 0, axis=1), "%g")
+
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(write, range(images)))
     return folder
 
 
