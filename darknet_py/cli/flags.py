@@ -168,7 +168,12 @@ FLAGS: dict[str, dict[str, Any]] = {
     "show": _switch("save the boxes and anchors as anchors.png"),
     "json": _switch("print the report as JSON"),
     "quick": _switch("do not decode the images"),
-    "model": _value(str, "yolov4-tiny", "NAME", "one of the bundled cfgs, or a YOLOv5 .pt file"),
+    "model": _value(
+        str, "yolov4-tiny", "MODEL", "a bundled cfg's name, weights trained here, or a YOLOv5 .pt"
+    ),
+    "freeze": _switch(
+        "keep the model's early layers and input size, so that the result can be merged with it"
+    ),
     "recipe": {
         "choices": ("finetune", "darknet"),
         "help": "the training settings: finetune unless given, or those of Darknet's guide",

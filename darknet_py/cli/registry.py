@@ -27,7 +27,8 @@ _MAP = (
 )  # fmt: skip
 _INIT = (
     "model", "names", "width", "height", "anchors", "seed", "quick", "format", "split", "crowd",
-    "unlabelled", "unlisted", "exif", "recipe", "epochs", "minutes", "tile", "overwrite", *_DEVICE,
+    "unlabelled", "unlisted", "exif", "recipe", "epochs", "minutes", "tile", "freeze", "overwrite",
+    *_DEVICE,
 )  # fmt: skip
 _EXPORT = (
     "names", "width", "height", "layout", "nms", "thresh", "nms_thresh", "letter_box", "precision",
