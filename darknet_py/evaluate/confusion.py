@@ -4,9 +4,10 @@ from collections import Counter
 
 import numpy as np
 
-from darknet_py.boxes.geometry import Floats, pairwise_iou
+from darknet_py.boxes.geometry import Floats
+from darknet_py.boxes.overlaps import overlap_blocks
 from darknet_py.boxes.scored import ScoredBoxes
-from darknet_py.evaluate.mean_ap import Criteria, match_image
+from darknet_py.evaluate.mean_ap import Criteria, Ints, match_image
 
 NOTHING = -1  # the true class of a false alarm, and the detected class of a missed truth
 
@@ -32,14 +33,18 @@ class Confusion:
         false = np.flatnonzero(matches.is_false)
         false = false[np.argsort(-matches.scores[false], kind="stable")]
         classes = matches.classes[false]
-        ious = pairwise_iou(matches.boxes[false], missed[:, :4]) * (
-            classes[:, None] != missed[:, 4]
-        )
+        covered: dict[int, Ints] = {}  # the missed truths under each, the best overlap first
+        for rows, columns, ious in overlap_blocks(matches.boxes[false], missed[:, :4]):
+            ious *= classes[rows, None] != missed[columns, 4]
+            for row, overlaps in zip(rows.tolist(), ious, strict=True):
+                close = np.flatnonzero(overlaps > self.criteria.iou_thresh)
+                covered[row] = columns[close[np.argsort(-overlaps[close], kind="stable")]]
+
         is_unpaired = np.ones(len(missed), bool)
-        for detected, overlaps in zip(classes.tolist(), ious, strict=True):
+        for row, detected in enumerate(classes.tolist()):
+            paired = next((truth for truth in covered.get(row, ()) if is_unpaired[truth]), None)
             actual = NOTHING
-            if (overlaps * is_unpaired).max(initial=0) > self.criteria.iou_thresh:
-                paired = (overlaps * is_unpaired).argmax()
+            if paired is not None:
                 is_unpaired[paired], actual = False, int(missed[paired, 4])
             self.counts[actual, detected] += 1
         self.counts.update((int(actual), NOTHING) for actual in missed[is_unpaired, 4])

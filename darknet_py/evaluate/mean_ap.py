@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet_py.boxes.geometry import Floats, pairwise_iou
+from darknet_py.boxes.geometry import Floats
+from darknet_py.boxes.overlaps import overlap_blocks
 from darknet_py.boxes.scored import ScoredBoxes
 
 Ints = NDArray[np.intp]
@@ -202,11 +203,11 @@ def best_truths(
 
     Unlike in COCO, a box whose best truth is taken does not fall back on its second best.
     """
-    if not len(truths):
-        return np.full(len(boxes), NO_TRUTH), np.zeros(len(boxes), np.float32)
-    ious = pairwise_iou(boxes, truths[:, :4]) * (classes[:, None] == truths[:, 4])
-    best = ious.max(axis=1)
-    return np.where(best > iou_thresh, ious.argmax(axis=1), NO_TRUTH), best
+    truth, best = np.full(len(boxes), NO_TRUTH), np.zeros(len(boxes), np.float32)
+    for rows, columns, ious in overlap_blocks(boxes, truths[:, :4]):
+        ious *= classes[rows, None] == truths[columns, 4]
+        truth[rows], best[rows] = columns[ious.argmax(axis=1)], ious.max(axis=1)
+    return np.where(best > iou_thresh, truth, NO_TRUTH), best
 
 
 def is_first_at_its_truth(truth: Ints, order: Ints) -> Bools:

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from darknet_py.boxes.geometry import pairwise_iou
+import numpy as np
+
 from darknet_py.boxes.nms import survivors
+from darknet_py.boxes.overlaps import overlap_blocks
 from darknet_py.cfg.layers.heads import OBJECTNESS
 from darknet_py.data.dataset import Dataset
 from darknet_py.evaluate.validation import truths_of
@@ -34,7 +36,9 @@ def running_recall(predictor: Predictor, dataset: Dataset) -> Iterator[Recall]:
         rows = rows[rows[:, OBJECTNESS] > _OBJECTNESS_THRESH]
         boxes = rows[survivors(rows[:, :4], rows[:, OBJECTNESS], nms_thresh), :4]
         truths = truths_of(dataset.truths(total.images), predictor.classes)
-        best = pairwise_iou(truths[:, :4], boxes).max(axis=1, initial=0)
+        best = np.zeros(len(truths), np.float32)
+        for own, _, ious in overlap_blocks(truths[:, :4], boxes):
+            best[own] = ious.max(axis=1)
         total = Recall(
             total.images + 1,
             total.proposals + len(boxes),
