@@ -15,9 +15,10 @@ from darknet_py.evaluate.mean_ap import Scorer
 from darknet_py.evaluate.report.files import ReportFiles
 from darknet_py.evaluate.report.outcomes import ImageResult, Outcome, match_outcomes
 from darknet_py.evaluate.report.score import DetailedScore
-from darknet_py.evaluate.report.suspects import MISTAKES, find_suspects
+from darknet_py.evaluate.report.suspects import find_suspects
 
 TRIALS, LONG_LIST = 50, 5000
+MISTAKES = ("missing", "wrong_class", "misplaced", "spurious")  # that only a detector can find
 
 
 def plant(kind, truths, row, classes, rng):

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from functools import partial
@@ -15,7 +16,8 @@ from numpy.typing import ArrayLike
 from darknet_py.boxes.geometry import Floats
 from darknet_py.data.labels import CLASS
 from darknet_py.errors import DarknetError
-from darknet_py.evaluate.report.outcomes import Outcome
+from darknet_py.evaluate.report.outcomes import Outcome, Outcomes, joined
+from darknet_py.evaluate.report.pasting import FEWEST_TRUTHS
 from darknet_py.evaluate.report.pictures import (
     WHOLE,
     boxes_in_view,
@@ -23,7 +25,7 @@ from darknet_py.evaluate.report.pictures import (
     embedded_picture,
     most_wanted,
 )
-from darknet_py.evaluate.report.score import DetailedScore, Facts
+from darknet_py.evaluate.report.score import DetailedScore, Facts, tally
 from darknet_py.evaluate.report.suspects import Suspect
 from darknet_py.media.images import decode_image
 from darknet_py.system.progress import ProgressReporter
@@ -51,7 +53,10 @@ def render_page(score: DetailedScore, model: str, progress: ProgressReporter) ->
         "\N{EN DASH}" if value is None else f"{value:.1%}"
     )
     environment.filters["grouped"] = "{:,}".format
-    facts = score.to_dict()
+    environment.filters["counted"] = lambda count, noun, ending="s": (
+        f"{count:,} {noun}{ending * (count != 1)}"
+    )
+    facts = _with_one_tally(score)
     data = {
         "names": score.names,
         "thresh": facts["thresh"],
@@ -68,11 +73,35 @@ def render_page(score: DetailedScore, model: str, progress: ProgressReporter) ->
     return environment.from_string(template).render(
         facts=facts,
         data=data,
+        pasteable=score.class_thresholds,
+        fewest_truths=FEWEST_TRUTHS,
         model=model,
         style=style,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+
+
+def _with_one_tally(score: DetailedScore) -> Facts:
+    """The JSON's facts, but with Darknet's tallies replaced by that of the curves and the images.
+
+    Darknet lets a detection under the threshold take a truth, which no threshold in use does.
+    """
+    facts, counts = score.to_dict(), _counts_by_class(joined(score.confident_outcomes))
+    classes = {
+        name: one | tally(*counts.get(one["class_id"], (0, 0, 0)))
+        for name, one in score.classes.items()
+    }
+    totals = (sum(one[key] for one in classes.values()) for key in ("truths", "tp", "fp"))
+    return facts | tally(*totals) | {"classes": classes}
+
+
+def _counts_by_class(found: Outcomes) -> dict[int, tuple[int, int, int]]:
+    """The truths, the correct detections and the false ones of each class that has any."""
+    is_correct = found.kinds == Outcome.CORRECT.value
+    parts = found.truth_classes, found.classes[is_correct], found.classes[~is_correct]
+    truths, true, false = (Counter(part.tolist()) for part in parts)
+    return {c: (truths[c], true[c], false[c]) for c in truths | false}
 
 
 def _curve(facts: Facts) -> Facts:
@@ -83,14 +112,13 @@ def _curve(facts: Facts) -> Facts:
 def _image_entries(score: DetailedScore, progress: ProgressReporter) -> list[Facts]:
     """The images that have errors, the worst first."""
     listed = [index for index in score.worst_first[:_MOST_IMAGES] if score.error_counts[index]]
-    entries = [
-        {
-            **{key: facts[key] for key in ("file", "truths", "tp", "unreadable") if key in facts},
-            "counts": [[*key, count] for key, count in score.error_counts[index].items()],
-        }
-        for index, facts in zip(listed, score.images, strict=False)
-    ]
-    wanted = most_wanted([score.error_counts[index] for index in listed], _MOST_PICTURES)
+    entries = []
+    for index, facts in zip(listed, score.images, strict=False):
+        found = score.confident_outcomes[index]
+        errors = [(kind.key, *rest, n) for (kind, *rest), n in Counter(found.errors()).items()]
+        entry = {key: facts[key] for key in ("file", "unreadable") if key in facts}
+        entries.append(entry | {"counts": errors, "tallies": _counts_by_class(found)})
+    wanted = most_wanted([entry["counts"] for entry in entries], _MOST_PICTURES)
     side = min(_LARGEST_SIDE, round(_PICTURE_SIDE * (_MOST_PICTURES / max(1, len(wanted))) ** 0.5))
     jobs = {position: partial(_whole_picture, score, listed[position], side) for position in wanted}
     _add_pictures(entries, jobs, _PICTURE_BYTES, "Drawing the worst images", progress)
@@ -99,20 +127,16 @@ def _image_entries(score: DetailedScore, progress: ProgressReporter) -> list[Fac
 
 def _suspect_entries(score: DetailedScore, progress: ProgressReporter) -> list[Facts]:
     listed = score.ranked_suspects[:_MOST_SUSPECTS]
-    entries = [
+    entries: list[Facts] = [
         {
-            **{key: facts[key] for key in ("file", "kind", "suspicion")},
-            "classId": suspect.class_id,
-            **{
-                key: [box["class_id"], *box["box"]]
-                for key in ("label", "detection")
-                if (box := facts[key])
-            },
-            "score": facts["detection"] and facts["detection"]["score"],
+            **{key: facts[key] for key in ("file", "suspicion", "edit")},
+            "counts": [(one.kind, one.class_id, (one.detection or one).class_id, 1)],
+            "score": one.detection and round(one.detection.score, 4),
+            "hasFile": bool(facts["label_file"]),
         }
-        for suspect, facts in zip(listed, score.suspects, strict=False)
+        for one, facts in zip(listed, score.suspects, strict=False)
     ]
-    wanted = most_wanted([{(one.kind, one.class_id): 1} for one in listed], _MOST_CLOSE_UPS)
+    wanted = most_wanted([entry["counts"] for entry in entries], _MOST_CLOSE_UPS)
     jobs = {position: partial(_close_up, score, listed[position]) for position in wanted}
     _add_pictures(entries, jobs, _CLOSE_UP_BYTES, "Drawing the suspects", progress)
     return entries

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknet_py.boxes.geometry import Floats, pairwise_iou
+from darknet_py.boxes.geometry import Floats
+from darknet_py.boxes.overlaps import overlap_blocks
 from darknet_py.boxes.scored import ScoredBoxes
 from darknet_py.data.labels import CLASS
 from darknet_py.evaluate.mean_ap import NO_TRUTH, Ints, is_counted, is_first_at_its_truth
@@ -91,24 +92,25 @@ class Outcomes(NamedTuple):
         kept = self.scores > thresh
         return Outcomes._make([*(column[kept] for column in self[:-1]), self.truths])
 
-    def errors(self) -> list[tuple[Outcome, int]]:
-        """The kind and the class of each error. A wrong class counts under the labelled one."""
+    def errors(self) -> list[tuple[Outcome, int, int]]:
+        """Each error's kind, labelled class and detected class. Only a wrong class has two."""
         is_wrong = self.kinds != Outcome.CORRECT.value
-        classes, is_confused = self.classes.copy(), self.kinds == Outcome.WRONG_CLASS.value
-        classes[is_confused] = self.truth_classes[self.targets[is_confused]]
-        false = zip(map(Outcome, self.kinds[is_wrong]), classes[is_wrong].tolist(), strict=True)
+        labelled, is_confused = self.classes.copy(), self.kinds == Outcome.WRONG_CLASS.value
+        labelled[is_confused] = self.truth_classes[self.targets[is_confused]]
+        kinds = map(Outcome, self.kinds[is_wrong])
+        false = zip(
+            kinds, labelled[is_wrong].tolist(), self.classes[is_wrong].tolist(), strict=True
+        )
         missed = self.truth_classes[self.truth_kinds == Outcome.MISSED.value].tolist()
-        return [*((Outcome.MISSED, class_id) for class_id in missed), *false]
+        return [*((Outcome.MISSED, class_id, class_id) for class_id in missed), *false]
 
 
 def match_outcomes(image: ImageResult, truths: Floats, iou_thresh: float) -> Outcomes:
     """The correct detections are those that AP counts as true. `truths` is (M, 5)."""
     count = len(image.scores)
     kinds, targets = np.full(count, Outcome.BACKGROUND.value), np.full(count, NO_TRUTH)
-    matched = targets.copy()
-    if len(truths):
-        ious = pairwise_iou(image.boxes, truths[:, :CLASS])
-        own = ious * (image.classes[:, None] == truths[:, CLASS])
+    for rows, columns, ious in overlap_blocks(image.boxes, truths[:, :CLASS]):
+        own = ious * (image.classes[rows, None] == truths[columns, CLASS])
         # Where several rules hold, the last one wins.
         for kind, overlaps, least in (
             (Outcome.LOOSE_BOX, own, _LOOSE_IOU),
@@ -116,12 +118,12 @@ def match_outcomes(image: ImageResult, truths: Floats, iou_thresh: float) -> Out
             (Outcome.DUPLICATE, own, iou_thresh),
         ):
             holds = overlaps.max(axis=1) > least
-            kinds[holds], targets[holds] = kind, overlaps[holds].argmax(axis=1)
-        matched = np.where(kinds == Outcome.DUPLICATE.value, targets, NO_TRUTH)
-        kinds[is_first_at_its_truth(matched, np.arange(count))] = Outcome.CORRECT
+            kinds[rows[holds]], targets[rows[holds]] = kind, columns[overlaps[holds].argmax(axis=1)]
+    matched = np.where(kinds == Outcome.DUPLICATE.value, targets, NO_TRUTH)
+    kinds[is_first_at_its_truth(matched, np.arange(count))] = Outcome.CORRECT
     counted = is_counted(image.boxes, image.classes, matched, image.difficult, iou_thresh)
-    columns = image.boxes, image.classes, image.scores, kinds, targets
-    return Outcomes._make([*(column[counted] for column in columns), truths])
+    arrays = image.boxes, image.classes, image.scores, kinds, targets
+    return Outcomes._make([*(array[counted] for array in arrays), truths])
 
 
 def joined(images: list[Outcomes]) -> Outcomes:

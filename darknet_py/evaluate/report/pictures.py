@@ -3,8 +3,8 @@
 import base64
 import io
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import cv2
 import numpy as np
@@ -12,8 +12,6 @@ from PIL import Image
 
 from darknet_py.boxes.geometry import Floats, to_corners
 from darknet_py.media.images import Pixels, Size, image_size
-
-Kind = TypeVar("Kind", bound=Hashable)
 
 WHOLE = np.array([0, 0, 1, 1], np.float32)  # a view: left, top, right and bottom, as fractions
 
@@ -26,21 +24,19 @@ _VIEW_ASPECT = 4 / 3
 _QUALITY = 55
 
 
-def most_wanted(entries: Sequence[Mapping[tuple[Kind, int], int]], most: int) -> list[int]:
+def most_wanted(entries: Sequence[Sequence[tuple[str, int, int, int]]], most: int) -> list[int]:
     """The positions of up to `most` entries, such that every filter's first results are among them.
 
-    An entry is its counts by (kind, class). A filter ranks the entries by the counts that it keeps,
-    and then by their position.
+    An entry is rows of a kind, a labelled class, a detected class and a count. A filter ranks the
+    entries by the counts that it keeps, and then by their position.
     """
     filters: dict[tuple[Any, ...], dict[int, int]] = defaultdict(lambda: defaultdict(int))
     for position, counts in enumerate(entries):
-        for (kind, class_id), count in counts.items():
-            for key in (
-                (_UNFILTERED,),
-                (_BY_KIND, kind),
-                (_BY_CLASS, class_id),
-                (_BY_BOTH, kind, class_id),
-            ):
+        for kind, *classes, count in counts:
+            keys: list[tuple[Any, ...]] = [(_UNFILTERED,), (_BY_KIND, kind)]
+            for class_id in set(classes):
+                keys += [(_BY_CLASS, class_id), (_BY_BOTH, kind, class_id)]
+            for key in keys:
                 filters[key][position] += count
 
     priorities = np.full(len(entries), np.inf)

@@ -18,6 +18,7 @@ from darknet_py.evaluate.coco import CocoScorer
 from darknet_py.evaluate.confusion import Confusion
 from darknet_py.evaluate.mean_ap import Criteria, Score, Scorer
 from darknet_py.evaluate.report.breakdown import SIZES, error_costs, size_scores
+from darknet_py.evaluate.report.edits import Edit, edits_for
 from darknet_py.evaluate.report.outcomes import (
     ERRORS,
     ImageResult,
@@ -25,6 +26,7 @@ from darknet_py.evaluate.report.outcomes import (
     Outcomes,
     match_outcomes,
 )
+from darknet_py.evaluate.report.pasting import FEWEST_TRUTHS, Pasteable, pasteable
 from darknet_py.evaluate.report.suspects import Suspect, find_suspects
 from darknet_py.evaluate.thresholds import THRESHOLDS, ThresholdCurve, threshold_curves
 from darknet_py.evaluate.validation import ValidationSet, run_validation, truths_of
@@ -33,7 +35,7 @@ from darknet_py.infer.predictor import Predictor
 from darknet_py.media.images import decode_image
 from darknet_py.system.progress import ProgressReporter, no_progress
 
-JSON_FORMAT, JSON_VERSION = "darknet-py map", 1
+JSON_FORMAT, JSON_VERSION = "darknet-py map", 2
 
 Facts = dict[str, Any]  # plain numbers, text, lists and dicts, as JSON holds them
 
@@ -46,6 +48,7 @@ class DetailedScore(Score):
     """
 
     names: list[str] = field(repr=False)  # made distinct, so that they can be keys
+    given_names: list[str] = field(repr=False)  # as the model has them
     source: Path  # the list or folder that was scored
     results: list[ImageResult] = field(repr=False)
     scorer: Scorer = field(repr=False)
@@ -59,6 +62,7 @@ class DetailedScore(Score):
         return cls(
             **vars(scorer.score()),
             names=distinct_names(names),
+            given_names=list(names),
             source=source,
             results=results,
             scorer=scorer,
@@ -76,7 +80,7 @@ class DetailedScore(Score):
             "points": int(self.criteria.points),
             "mean_ap": self.mean_ap,
             "labelled_mean_ap": self.labelled_mean_ap,
-            **_tally(*counts),
+            **tally(*counts),
             "average_iou": self.average_iou,
             "coco": self.coco,
             "classes": self.classes,
@@ -95,7 +99,7 @@ class DetailedScore(Score):
             self.names[c]: {
                 "class_id": c,
                 "ap": float(self.average_precision[c]),
-                **_tally(self.truths[c], self.true_positives[c], self.false_positives[c]),
+                **tally(self.truths[c], self.true_positives[c], self.false_positives[c]),
             }
             for c in self.class_ids.tolist()
         }
@@ -109,7 +113,7 @@ class DetailedScore(Score):
         for size, (precisions, truths, true, detections) in zip(SIZES, scores, strict=True):
             facts[size] = {
                 "mean_ap": float(precisions[truths > 0].mean()) if truths.any() else None,
-                **_tally(truths.sum(), true, detections - true),
+                **tally(truths.sum(), true, detections - true),
                 "classes": {
                     self.names[c]: {"ap": float(precisions[c]), "truths": int(truths[c])}
                     for c in np.flatnonzero(truths)
@@ -165,7 +169,19 @@ class DetailedScore(Score):
     @cached_property
     def suspects(self) -> list[Facts]:
         """The suspected label mistakes, the most likely first."""
-        return [self._suspect_facts(suspect) for suspect in self.ranked_suspects]
+        edits = edits_for(self.ranked_suspects, self.results, len(self.names))
+        return list(map(self._suspect_facts, self.ranked_suspects, edits))
+
+    @cached_property
+    def class_thresholds(self) -> Pasteable | None:
+        """The best thresholds of the classes that have enough truths to tell, if any has."""
+        best = {
+            figures["class_id"]: point["threshold"]
+            for name, figures in self.classes.items()
+            if figures["truths"] >= FEWEST_TRUTHS
+            and (point := self.thresholds["classes"][name]["best"])
+        }
+        return pasteable(best, self.given_names) if best else None
 
     # The rest are the arrays behind those facts, which the page draws from too.
 
@@ -183,8 +199,8 @@ class DetailedScore(Score):
 
     @cached_property
     def error_counts(self) -> list[Counter[tuple[Outcome, int]]]:
-        """For each image, its errors above the threshold by kind and class."""
-        return [Counter(found.errors()) for found in self.confident_outcomes]
+        """For each image, its errors above the threshold by kind and labelled class."""
+        return [Counter(error[:2] for error in x.errors()) for x in self.confident_outcomes]
 
     @cached_property
     def worst_first(self) -> list[int]:
@@ -210,11 +226,11 @@ class DetailedScore(Score):
             "file": image.file,
             **({} if image.size else {"unreadable": True}),
             "errors": self.error_counts[index].total(),
-            **_tally(len(found.truths), true, len(found.kinds) - true),
+            **tally(len(found.truths), true, len(found.kinds) - true),
             "kinds": kinds,
         }
 
-    def _suspect_facts(self, suspect: Suspect) -> Facts:
+    def _suspect_facts(self, suspect: Suspect, edit: Edit) -> Facts:
         file, label, detection = self.results[suspect.image].file, suspect.label, suspect.detection
         label_file = find_label(Path(file))
         return {
@@ -229,6 +245,7 @@ class DetailedScore(Score):
                 **self._box_facts(detection.box, detection.class_id),
                 "score": round(detection.score, 4),
             },
+            "edit": edit._asdict(),
         }
 
     def _box_facts(self, box: Floats, class_id: int) -> Facts:
@@ -236,7 +253,7 @@ class DetailedScore(Score):
         return {"class": self.names[class_id], "class_id": class_id, "box": rounded}
 
 
-def _tally(truths: int, true: int, false: int) -> Facts:
+def tally(truths: int, true: int, false: int) -> Facts:
     truths, true, false = int(truths), int(true), int(false)
     return {
         "truths": truths,

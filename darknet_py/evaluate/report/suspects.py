@@ -1,4 +1,9 @@
-"""Finds the labels that a detector disagrees with so firmly that they may be wrong."""
+"""Finds the labels that a detector disagrees with so firmly that they may be wrong.
+
+A disagreement is either the label's fault or the detector's. Few labels are wrong, so where the
+detector disagrees often, the fault is mostly its own. Each accusation is therefore weighed by the
+detector's record in the cases that are most like it.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -6,12 +11,21 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet_py.boxes.geometry import Floats, pairwise_iou
+from darknet_py.boxes.geometry import Floats
+from darknet_py.boxes.overlaps import overlap_blocks
 from darknet_py.data.labels import CLASS
-from darknet_py.evaluate.mean_ap import NO_TRUTH, Ints
-from darknet_py.evaluate.report.outcomes import ImageResult, Outcome, Outcomes, match_outcomes
+from darknet_py.evaluate.mean_ap import NO_TRUTH, Bools, Ints
+from darknet_py.evaluate.report.outcomes import (
+    ImageResult,
+    Outcome,
+    Outcomes,
+    joined,
+    match_outcomes,
+)
 
-MISTAKES = ("missing", "spurious", "wrong_class", "misplaced")
+MISTAKES = ("missing", "spurious", "wrong_class", "misplaced", "repeated", "empty")
+
+Shares = NDArray[np.float64]  # each from 0 to 1
 
 _LEAST_SUSPICION = 0.3
 _MATCH_IOU = 0.5  # not -iou_thresh: a stricter score makes no label more doubtful
@@ -22,9 +36,9 @@ _FAINT_SCORE = 0.1  # a fainter detection accuses no label, and does not fully v
 _SEEN_SCORE = 0.02  # from here on, the detector has seen at least a trace of an object
 # Seeing nothing is weaker evidence than seeing something, as objects are often hidden or unusual.
 _ABSENCE_WEIGHT = 0.85
-_SIMILAR_LABELS = 60
-_CLASS_PRIOR = 3  # labels' worth of belief that a class is as easy to see as the others
-_ROWS_AT_A_TIME = 256  # so that memory does not grow with the square of an image's labels
+_WRONG_LABELS = 0.12  # the share of disagreements that careless labelling can explain by itself
+_SIMILAR_CASES = 60
+_CLASS_PRIOR = 3  # cases' worth of belief that the detector does as well in a class as in others
 
 
 class Detection(NamedTuple):
@@ -41,8 +55,9 @@ class Suspect(NamedTuple):
     suspicion: float  # from 0 to 1
     kind: str  # one of MISTAKES
     image: int
-    label: Floats | None  # (5,) box and class; None if it is missing
-    detection: Detection | None  # what the detector would put there; None for a spurious label
+    row: int | None  # the label's, among its image's truths; None if it is missing
+    label: Floats | None  # (5,) its box and class
+    detection: Detection | None  # what the detector would put there; None if it should go
 
     @property
     def box(self) -> Floats:
@@ -70,59 +85,72 @@ def find_suspects(images: Sequence[ImageResult]) -> list[Suspect]:
     }
     if not readable:
         return []
-    truths = np.concatenate([found.truths for found in readable.values()])
+    whole = joined([*readable.values()])
     any_class, own_class = np.hstack([_support(found) for found in readable.values()])
-    unseen, unseen_as_labelled = _unseen(truths, any_class), _unseen(truths, own_class)
+    unseen, unseen_as_labelled = _unseen(whole, any_class), _unseen(whole, own_class)
+    trust = _trust(whole.kinds == Outcome.CORRECT.value, whole.scores, whole.classes)
 
     suspects: list[Suspect] = []
-    start = 0
+    labels = boxes = slice(0, 0)
     for number, found in readable.items():
-        rows = slice(start, start := start + len(found.truths))
-        suspects += _contradictions(number, found, unseen_as_labelled[rows])
+        labels = slice(labels.stop, labels.stop + len(found.truths))
+        boxes = slice(boxes.stop, boxes.stop + len(found.scores))
         suspects += _impossible_labels(number, found.truths)
+        suspects += _contradictions(number, found, trust[boxes], unseen_as_labelled[labels])
         suspects += [
-            Suspect(float(suspicion), "spurious", number, label, None)
-            for suspicion, label in zip(unseen[rows], found.truths, strict=True)
+            Suspect(suspicion, "spurious", number, row, found.truths[row], None)
+            for row, suspicion in enumerate(unseen[labels].tolist())
             if suspicion > _LEAST_SUSPICION
         ]
     return _one_for_each_label(sorted(suspects, key=lambda one: (-one.suspicion, one.image)))
 
 
-def _contradictions(number: int, found: Outcomes, unseen: NDArray[np.float64]) -> Iterator[Suspect]:
+def _contradictions(
+    number: int, found: Outcomes, trust: Shares, unseen: Shares
+) -> Iterator[Suspect]:
     """The confident detections that no label agrees with.
 
-    `unseen` says, for each of (M,) truths, how odd it is that its own class was not detected there.
+    `trust` is what each of (N,) detections deserves. `unseen` says, for each of (M,) truths, how
+    odd it is that its own class was not detected there.
     """
-    ious = pairwise_iou(found.boxes, found.truths[:, :CLASS])
     is_correct = found.kinds == Outcome.CORRECT.value
     agreement = np.zeros(len(found.truths))
     agreement[found.targets[is_correct]] = found.scores[is_correct]
-
     is_false = ~is_correct & (found.kinds != Outcome.DUPLICATE.value)
-    for row in np.flatnonzero(is_false & (found.scores > _FAINT_SCORE)):
-        kind, target = found.kinds[row], found.targets[row]
+    accusers = np.flatnonzero(is_false & (found.scores > _FAINT_SCORE))
+
+    for row, columns, ious in _overlapped_truths(found, accusers):
+        kind, target = found.kinds[row], int(found.targets[row])
         box, class_id, score = detection = Detection(
             found.boxes[row], int(found.classes[row]), float(found.scores[row])
         )
         # A box on a part of a labelled object, or round a group, is the detector's own fault.
-        excuses = _nesting(box, found.truths, ious[row]) ** 2 / 2
-        excuses *= found.truths[:, CLASS] == class_id
-        label = None
+        excuses = _nesting(box, found.truths[columns], ious) ** 2 / 2
+        excuses *= found.truths[columns, CLASS] == class_id
         if kind == Outcome.WRONG_CLASS:
-            mistake, label = "wrong_class", found.truths[target]
             # The label itself shows that an object is there, so a lower score is enough.
-            suspicion = score**0.5 * (1 - agreement[target] / score)
+            mistake, suspicion = "wrong_class", score**0.5 * (1 - agreement[target] / score)
+            suspicion *= trust[row]
             if not agreement[target]:  # no trace of the labelled class is further evidence
                 suspicion += (1 - suspicion) * unseen[target]
-            suspicion *= min(1, ious[row, target] / _TIGHT_IOU)
+            suspicion *= min(1, ious[columns == target].item() / _TIGHT_IOU)
         elif kind == Outcome.LOOSE_BOX and agreement[target] < score / 2:
-            mistake, label = "misplaced", found.truths[target]
-            excuses[target] = 0
-            suspicion = (score - agreement[target]) * (1 - excuses.max())
+            mistake, excuse = "misplaced", excuses[columns != target].max(initial=0)
+            suspicion = (score - agreement[target]) * (1 - excuse) * trust[row]
         else:
-            mistake, suspicion = "missing", score * (1 - excuses.max(initial=0))
+            mistake, suspicion = "missing", score * (1 - excuses.max(initial=0)) * trust[row]
         if suspicion > _LEAST_SUSPICION:
-            yield Suspect(float(suspicion), mistake, number, label, detection)
+            label = (None, None) if mistake == "missing" else (target, found.truths[target])
+            yield Suspect(float(suspicion), mistake, number, *label, detection)
+
+
+def _overlapped_truths(found: Outcomes, chosen: Ints) -> Iterator[tuple[int, Ints, Floats]]:
+    """Each of the `chosen` detections, with the truths near it and its IoU with each."""
+    is_alone = np.ones(len(chosen), bool)
+    for rows, columns, ious in overlap_blocks(found.boxes[chosen], found.truths[:, :CLASS]):
+        is_alone[rows] = False
+        yield from ((row, columns, own) for row, own in zip(chosen[rows], ious, strict=True))
+    yield from ((row, np.zeros(0, np.intp), np.zeros(0, np.float32)) for row in chosen[is_alone])
 
 
 def _nesting(box: Floats, truths: Floats, ious: Floats) -> Floats:
@@ -134,17 +162,14 @@ def _nesting(box: Floats, truths: Floats, ious: Floats) -> Floats:
 
 def _impossible_labels(number: int, truths: Floats) -> Iterator[Suspect]:
     """Labels without an area, and labels that repeat an earlier one. They need no detector."""
-    is_empty = (truths[:, 2:CLASS] <= 0).any(axis=1)
     boxes, classes = truths[:, :CLASS], truths[:, CLASS]
     is_repeated = np.zeros(len(truths), bool)
-    for start in range(0, len(truths), _ROWS_AT_A_TIME):
-        rows = slice(start, start + _ROWS_AT_A_TIME)
-        is_same = (pairwise_iou(boxes[rows], boxes) > _REPEATED_IOU) & (
-            classes[rows, None] == classes
-        )
-        is_repeated[rows] = np.tril(is_same, start - 1).any(axis=1)
-    for label in truths[is_empty | is_repeated]:
-        yield Suspect(1.0, "spurious", number, label, None)
+    for rows, columns, ious in overlap_blocks(boxes, boxes):
+        is_same = (ious > _REPEATED_IOU) & (classes[rows, None] == classes[columns])
+        is_repeated[rows] = (is_same & (columns < rows[:, None])).any(axis=1)
+    for kind, is_one in (("empty", (boxes[:, 2:] <= 0).any(axis=1)), ("repeated", is_repeated)):
+        for row in np.flatnonzero(is_one).tolist():
+            yield Suspect(1.0, kind, number, row, truths[row], None)
 
 
 def _support(found: Outcomes) -> Floats:
@@ -152,45 +177,59 @@ def _support(found: Outcomes) -> Floats:
 
     The result is (2, M): among the detections of any class, and among those of the truth's own.
     """
-    ious = pairwise_iou(found.boxes, found.truths[:, :CLASS])
-    is_own = found.classes[:, None] == found.truths[:, CLASS]
-    # A detection that is aimed at another truth must overlap this one well to speak for it too.
-    targets = found.targets[:, None]
-    is_free = (targets == NO_TRUTH) | (targets == np.arange(len(found.truths)))
-    is_near = ious > np.where(is_own & is_free, _NEAR_IOU, _MATCH_IOU)
-    is_loose = found.kinds == Outcome.LOOSE_BOX.value
-    is_near[is_loose, found.targets[is_loose]] = True
-    return (np.stack([is_near, is_near & is_own]) * found.scores[:, None]).max(axis=1, initial=0)
+    support = np.zeros((2, len(found.truths)), np.float32)
+    for rows, columns, ious in overlap_blocks(found.truths[:, :CLASS], found.boxes):
+        is_own = found.truths[rows, CLASS, None] == found.classes[columns]
+        # A detection that is aimed at another truth must overlap this one well to speak for it too.
+        is_aimed = found.targets[columns] == rows[:, None]
+        is_free = is_aimed | (found.targets[columns] == NO_TRUTH)
+        is_near = ious > np.where(is_own & is_free, _NEAR_IOU, _MATCH_IOU)
+        is_near |= is_aimed & (found.kinds[columns] == Outcome.LOOSE_BOX.value)
+        support[:, rows] = (np.stack([is_near, is_near & is_own]) * found.scores[columns]).max(
+            axis=2
+        )
+    return support
 
 
-def _unseen(truths: Floats, support: Floats) -> NDArray[np.float64]:
-    """How odd it is that the detector saw so little at each of (M,) labels, from 0 to 1.
+def _unseen(found: Outcomes, support: Floats) -> Shares:
+    """How odd it is that the detector saw so little at each of (M,) labels.
 
-    It grows with the share of the other labels of about its size, and of its class, that the
-    detector does see. So a detector does not accuse the small objects that it always misses.
+    So a detector does not accuse the small objects, or the class, that it always misses.
     """
-    is_seen = support > _SEEN_SCORE
-    expected = _share_among_neighbours(is_seen, np.argsort(truths[:, 2:CLASS].min(axis=1)))
-    classes = truths[:, CLASS].astype(np.intp)
-    seen_in_class, expected_in_class = (
-        np.bincount(classes, values)[classes] - values + _CLASS_PRIOR
-        for values in (is_seen.astype(float), expected)
+    sizes = found.truths[:, 2:CLASS].min(axis=1)
+    trust = _trust(
+        found.above(_SEEN_SCORE).truth_kinds == Outcome.CORRECT.value, sizes, found.truth_classes
     )
-    visibility = expected * np.minimum(1, seen_in_class / expected_in_class)
-    return _ABSENCE_WEIGHT * visibility**2 * (1 - np.sqrt(support / _FAINT_SCORE)).clip(0)
+    return _ABSENCE_WEIGHT * trust * (1 - np.sqrt(support / _FAINT_SCORE)).clip(0)
 
 
-def _share_among_neighbours(values: NDArray[np.bool_], order: Ints) -> NDArray[np.float64]:
-    """For each of (M,) values, the mean of the others that stand nearest to it in `order`."""
-    place, count = order.argsort(), min(len(values), _SIMILAR_LABELS + 1)
+def _trust(agrees: Bools, likeness: Floats, classes: Ints) -> Shares:
+    """For each of (N,) cases, the chance that a disagreement there is the label's fault.
+
+    It falls with the share of disagreements among the other cases of about its `likeness`, which
+    is a size or a score, and with any shortfall of its class.
+    """
+    expected = _share_among_neighbours(agrees, np.argsort(likeness))
+    agreed_in_class, expected_in_class = (
+        np.bincount(classes, values)[classes] - values + _CLASS_PRIOR
+        for values in (agrees.astype(float), expected)
+    )
+    disagreements = 1 - expected * np.minimum(1, agreed_in_class / expected_in_class)
+    return _WRONG_LABELS / np.maximum(disagreements, _WRONG_LABELS)
+
+
+def _share_among_neighbours(values: Bools, order: Ints) -> Shares:
+    """For each of (N,) values, the mean of the others that stand nearest to it in `order`."""
+    place, count = order.argsort(), min(len(values), _SIMILAR_CASES + 1)
     first = (place - count // 2).clip(0, len(values) - count)
     sums = np.append(0, values[order].cumsum())
     return (sums[first + count] - sums[first] - values) / count
 
 
 def _one_for_each_label(ranked: list[Suspect]) -> list[Suspect]:
-    """Keeps the first suspect of each box, which several detections may have accused."""
-    first: dict[tuple[int, bytes], Suspect] = {}
+    """Keeps the first suspect of each label or box, which several detections may have accused."""
+    first: dict[tuple[int, int | bytes], Suspect] = {}
     for suspect in ranked:
-        first.setdefault((suspect.image, suspect.box.tobytes()), suspect)
+        key = suspect.box.tobytes() if suspect.row is None else suspect.row
+        first.setdefault((suspect.image, key), suspect)
     return list(first.values())

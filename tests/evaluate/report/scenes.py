@@ -19,7 +19,9 @@ def labels(*pairs):
     return np.array([[*box, class_id] for box, class_id in pairs], "f4").reshape(-1, 5)
 
 
-def scored(*images, names=NAMES, criteria=None, difficult=None, file="image{}.png"):
+def scored(
+    *images, names=NAMES, criteria=None, difficult=None, file="image{}.png", size=(400, 300)
+):
     """Each image is its labels, as (box, class), and its detections, as (box, class, score)."""
     scorer, results = Scorer(len(names), criteria or Criteria()), []
     for number, (truths, detections) in enumerate(images):
@@ -28,9 +30,7 @@ def scored(*images, names=NAMES, criteria=None, difficult=None, file="image{}.pn
             scores[row, class_id] = score
         found = ScoredBoxes(np.array([one[0] for one in detections], "f4").reshape(-1, 4), scores)
         scorer.add(found, labels(*truths), difficult)
-        results.append(
-            ImageResult.of(file.format(number), (400, 300), labels(*truths), difficult, found)
-        )
+        results.append(ImageResult.of(file.format(number), size, labels(*truths), difficult, found))
     return DetailedScore.of(scorer, names, Path("valid.txt"), results)
 
 
@@ -49,3 +49,9 @@ def random_scenes(seed, count=25):
 def write_images(score):
     for image in score.results:
         Image.new("RGB", image.size, "grey").save(image.file)
+
+
+def write_labels(score):
+    for image in score.results:
+        if len(image.truths):
+            np.savetxt(Path(image.file).with_suffix(".txt"), np.roll(image.truths, 1, axis=1), "%g")

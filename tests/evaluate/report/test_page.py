@@ -65,7 +65,7 @@ def test_a_picture_comes_with_its_boxes():
 def test_a_long_list_is_cut_short_and_says_so(monkeypatch):
     for limit, value in (("_MOST_IMAGES", 8), ("_MOST_PICTURES", 5), ("_CLOSE_UP_BYTES", 1)):
         monkeypatch.setattr(html, limit, value)
-    score = scored(*[([], [(A, 0, 0.9)])] * 10)
+    score = scored(*[([(A, 0), (A, 0)], [(A, 0, 0.9)])] * 10)
     write_images(score)
     page = Page(score)
     assert ["picture" in one for one in page.data["images"]] == [True] * 5 + [False] * 3
@@ -74,7 +74,7 @@ def test_a_long_list_is_cut_short_and_says_so(monkeypatch):
 
 
 def test_a_rare_kind_and_a_rare_class_get_pictures_too():
-    entries = [{("missed", 0): 9}] * 1000 + [{("duplicate", 0): 1}, {("missed", 7): 1}]
+    entries = [[("missed", 0, 0, 9)]] * 1000 + [[("duplicate", 0, 0, 1)], [("missed", 0, 7, 1)]]
     assert set(most_wanted(entries, 40)) == {*range(38), 1000, 1001}
 
 

@@ -12,8 +12,8 @@ TINY = [0.5, 0.5, 0.01, 0.01]
     [
         ("missing", [(B, 1)], None, ("cat", A)),
         ("spurious", [(A, 0), (B, 1), (C, 1)], ("dog", C), None),
-        ("spurious", [(A, 0), (B, 1), (A, 0)], ("cat", A), None),
-        ("spurious", [(A, 0), (B, 1), ([0.5, 0.5, 0, 0], 2)], ("bird", [0.5, 0.5, 0, 0]), None),
+        ("repeated", [(A, 0), (B, 1), (A, 0)], ("cat", A), None),
+        ("empty", [(A, 0), (B, 1), ([0.5, 0.5, 0, 0], 2)], ("bird", [0.5, 0.5, 0, 0]), None),
         ("wrong_class", [(A, 2), (B, 1)], ("bird", A), ("cat", A)),
         ("misplaced", [(HALF_OFF_A, 0), (B, 1)], ("cat", HALF_OFF_A), ("cat", A)),
     ],
@@ -32,13 +32,24 @@ def test_a_detection_of_a_neighbour_does_not_vouch_for_a_spurious_label():
 
 
 def test_the_firmest_contradiction_comes_first():
-    suspects = scored(*(([], [(A, 0, score)]) for score in (0.5, 0.9, 0.2, 0.7))).suspects
+    suspects = scored(*(([], [(A, 0, x)]) for x in (0.5, 0.9, 0.2, 0.7)), *CLEAN).suspects
     assert [one["file"] for one in suspects] == ["image1.png", "image3.png", "image0.png"]
 
 
 @pytest.mark.parametrize("unseen", [(TINY, 0), (C, 2)], ids=["size", "class"])
 def test_objects_that_the_detector_never_sees_are_not_accused(unseen):
     assert not scored(*[([(A, 0), (B, 1), unseen], FOUND)] * 70).suspects
+
+
+@pytest.mark.parametrize(
+    "detections",
+    [[*FOUND, (C, 0, 0.9)], FOUND[1:], [(A, 2, 0.9), FOUND[1]], [(HALF_OFF_A, 0, 0.9), FOUND[1]]],
+    ids=["missing", "spurious", "wrong_class", "misplaced"],
+)
+def test_a_detector_that_is_often_wrong_accuses_little(detections):
+    wrong = [([(A, 0), (B, 1)], detections)]
+    assert len(scored(*CLEAN * 3, *wrong * 3).suspects) == 3
+    assert not scored(*(CLEAN[:1] + wrong * 3) * 30).suspects
 
 
 def test_a_second_guess_at_a_found_object_is_no_accusation():
@@ -53,7 +64,7 @@ def test_a_faint_other_class_at_a_label_adds_to_the_doubt_of_seeing_nothing_ther
 
 def test_a_part_of_a_labelled_object_ranks_below_an_unlabelled_one():
     part = [0.2, 0.2, 0.05, 0.05]
-    suspects = scored(([(A, 0)], [(A, 0, 0.9), (part, 0, 0.9), (B, 0, 0.6)])).suspects
+    suspects = scored(*CLEAN, ([(A, 0)], [(A, 0, 0.9), (part, 0, 0.9), (B, 0, 0.6)])).suspects
     assert [one["detection"]["box"] for one in suspects] == [B, part]
 
 

@@ -8,7 +8,8 @@ const PIXELS_PER_CAPTION = 20000;  // of a picture's area, so that captions neve
 
 const percent = (value) => `${(100 * value).toFixed(1)}%`;
 const grouped = (count) => count.toLocaleString("en");
-const inWords = (kind) => kind.replace("_", " ");
+const counted = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
+const inWords = (kind) => ({ repeated: "written twice", empty: "no area" })[kind] ?? kind.replace("_", " ");
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 const alphabetically = new Intl.Collator("en", { numeric: true }).compare;
 
@@ -104,7 +105,7 @@ function setUpCharts() {
   fillClassMenu(menu, Object.keys(data.curves));
   menu.onchange = showBest;
   slider.oninput = draw;
-  chart.onpointermove = (event) =>
+  chart.onclick = (event) =>
     moveTo(byThreshold.valueAt(event.clientX - chart.getBoundingClientRect().left));
   addEventListener("resize", draw);
   showBest();
@@ -127,6 +128,7 @@ function setUpSorting(table) {
       return (a === -1) - (b === -1) || sign * (a - b);
     }
     for (const row of [...body.rows].sort(compare)) body.append(row);
+    table.parentElement.scrollTop = 0;
   }));
 }
 
@@ -170,19 +172,22 @@ const captionPlacer = new ResizeObserver((changes) => {
   }
 });
 
+/** A box with the wrong class belongs both to the labelled class and to the detected one. */
+const isOfClass = ({ classId }, ...classes) => classId === null || classes.includes(classId);
+
 /** How many of an image's errors, or of a suspect's one, a filter keeps. */
-function countOf(entry, { kind, classId }) {
-  return sum(entry.counts.map(([ownKind, ownClass, count]) =>
-    (!kind || ownKind === kind) && (classId === null || ownClass === classId) ? count : 0));
+function countOf(entry, filter) {
+  return sum(entry.counts.map(([kind, labelled, detected, count]) =>
+    (!filter.kind || kind === filter.kind) && isOfClass(filter, labelled, detected) ? count : 0));
 }
 
 // Worst images
 
 function imageBoxes({ truths, detections }, filter) {
   const boxes = [];
-  function add(row, isTruth, classId, text, more = "") {
+  function add(row, isTruth, classes, text, more = "") {
     const kind = data.outcomes[row[5]];
-    if (filter.classId !== null && classId !== filter.classId) return;
+    if (!isOfClass(filter, ...classes)) return;
     if (filter.kind && kind !== filter.kind && kind !== "correct") return;
     const isError = isTruth ? kind === "missed" : kind !== "correct";
     boxes.push({
@@ -195,14 +200,21 @@ function imageBoxes({ truths, detections }, filter) {
   for (const row of detections) {
     const [classId, kind, score, labelled] = row.slice(4);
     const text = `${data.names[classId]} ${score.toFixed(2)}`;
-    if (data.outcomes[kind] !== "wrong_class") add(row, false, classId, text);
-    else add(row, false, labelled, `${data.names[labelled]} → ${text}`);
+    if (data.outcomes[kind] !== "wrong_class") add(row, false, [classId], text);
+    else add(row, false, [labelled, classId], `${data.names[labelled]} → ${text}`);
   }
   for (const row of truths) {
     const [classId, , score] = row.slice(4);
-    add(row, true, classId, data.names[classId], score ? ` (truth, found at ${score.toFixed(2)})` : " (truth)");
+    add(row, true, [classId], data.names[classId], score ? ` (truth, found at ${score.toFixed(2)})` : " (truth)");
   }
   return boxes;
+}
+
+/** Such as "found 2 of 3, 1 false detection", among the classes that the filter keeps. */
+function tallyOf(image, filter) {
+  const kept = Object.entries(image.tallies).filter(([id]) => isOfClass(filter, Number(id)));
+  const [truths, found, wrong] = [0, 1, 2].map((column) => sum(kept.map(([, counts]) => counts[column])));
+  return `${truths ? `found ${grouped(found)} of ${grouped(truths)}` : "no truths"}, ${counted(wrong, "false detection")}`;
 }
 
 const imageView = {
@@ -211,21 +223,34 @@ const imageView = {
   details: (image, filter) => [
     ...(filter.kind ? [filter.kind] : data.outcomes).flatMap((kind) => {
       const count = countOf(image, { ...filter, kind });
-      return count ? [tag(kind, `${grouped(count)} ${inWords(kind)}`)] : [];
+      return count ? [tag(kind, `${inWords(kind)} ${grouped(count)}`)] : [];
     }),
-    note(image.unreadable ? "unreadable" : `found ${grouped(image.tp)} of ${grouped(image.truths)}`),
+    note(image.unreadable ? "unreadable" : tallyOf(image, filter)),
   ],
 };
 
 // Suspected label mistakes
 
-function suspectBoxes({ picture, kind, label, detection, score }) {
+function suspectBoxes({ picture, counts: [[kind, labelled, detected]], score }) {
   const boxes = picture.others.map((row) =>
     ({ corners: row.slice(0, 4), style: "other truth quiet", title: `label: ${data.names[row[4]]}` }));
   const add = (corners, style, caption) => boxes.push({ corners, style, caption, title: caption });
-  if (detection) add(picture.detection, label ? "correct" : kind, `${data.names[detection[0]]} ${score.toFixed(2)}`);
-  if (label) add(picture.label, `${kind} truth`, `label: ${data.names[label[0]]}`);
+  const hasLabel = kind !== "missing";
+  if (score) add(picture.detection, hasLabel ? "correct" : kind, `${data.names[detected]} ${score.toFixed(2)}`);
+  if (hasLabel) add(picture.label, `${kind} truth`, `label: ${data.names[labelled]}`);
   return boxes;
+}
+
+/** Says which line of which label file to add, remove or replace. */
+function instruction({ edit, hasFile }) {
+  const code = (text) => element("code", { dir: "ltr" }, text);
+  const line = edit.line ? ` line ${edit.line} of ` : " this line of ";
+  const place = edit.action === "add" ? ` this line to ${hasFile ? "" : "a new file, "}` : line;
+  return element("div", { className: "edit" },
+    element("b", {}, edit.action), place, isolated(edit.file),
+    ...(edit.old ? [code(edit.old)] : []),
+    ...(edit.old && edit.new ? ["with"] : []),
+    ...(edit.new ? [code(edit.new)] : []));
 }
 
 const suspectView = {
@@ -235,18 +260,16 @@ const suspectView = {
     node.classList.add("close-up");
     return node;
   },
-  details({ kind, suspicion, classId, label, detection }) {
-    // In the form of a label file's lines, with the usual six decimals, to look for and to paste.
-    const line = (sign, [id, ...box]) => element("code", { className: "line" }, sign,
-      element("span", {}, [id, ...box.map((value) => value.toFixed(6))].join(" ")));
-    const isRenamed = kind === "wrong_class";
+  details(suspect) {
+    const [[kind, labelled, detected]] = suspect.counts;
+    // A repeated label and one without an area are facts, which have no suspicion to weigh.
+    const remedy = { repeated: "remove one", empty: "remove it" }[kind];
     return [
-      tag(kind, inWords(kind)),
-      isolated(data.names[classId]),
-      ...(isRenamed ? [" → ", isolated(data.names[detection[0]])] : []),
-      note(` · suspicion ${suspicion.toFixed(2)}`),
-      ...(label ? [line("− ", label)] : []),
-      ...(detection ? [line("+ ", isRenamed ? [detection[0], ...label.slice(1)] : detection)] : []),
+      tag(kind, remedy ? `${inWords(kind)}; ${remedy}` : inWords(kind)),
+      isolated(data.names[labelled]),
+      ...(labelled === detected ? [] : [" → ", isolated(data.names[detected])]),
+      ...(remedy ? [] : [note(` · suspicion ${suspect.suspicion.toFixed(2)}`)]),
+      instruction(suspect),
     ];
   },
 };
@@ -257,13 +280,20 @@ const suspectView = {
 function paged(parent, items, step, render) {
   let shown = 0;
   const more = element("button", { className: "more" });
-  more.onclick = () => {
-    parent.append(...items.slice(shown, shown + step).map((item, i) => render(item, shown + i)));
+  function showNext() {
+    const added = items.slice(shown, shown + step).map((item, i) => render(item, shown + i));
+    parent.append(...added);
     shown += step;
     more.textContent = `Show more (${grouped(items.length - shown)} left)`;
     more.style.display = shown < items.length ? "" : "none";
+    return added[0];
+  }
+  more.onclick = () => {
+    // The button comes after what it adds, so Tab would otherwise skip all of that.
+    const first = showNext();
+    (first.querySelector("button") ?? Object.assign(first, { tabIndex: -1 })).focus();
   };
-  more.onclick();
+  showNext();
   return more;
 }
 
@@ -273,9 +303,14 @@ function enlarge(position, count, figureAt) {
   byId("viewer-content").replaceChildren(figureAt(position));
   previous.onclick = () => enlarge((position + count - 1) % count, count, figureAt);
   next.onclick = () => enlarge((position + 1) % count, count, figureAt);
-  viewer.onkeydown = (event) => { ({ ArrowLeft: previous, ArrowRight: next })[event.key]?.click(); };
+  viewer.onkeydown = (event) => {
+    // On a picture that scrolls, the arrows scroll it.
+    if (!event.target.matches(".stage")) ({ ArrowLeft: previous, ArrowRight: next })[event.key]?.click();
+  };
   viewer.onclick = (event) => { if (event.target === viewer) viewer.close(); };
   if (!viewer.open) viewer.showModal();
+  const stage = viewer.querySelector(".stage");
+  stage.scrollTo((stage.scrollWidth - stage.clientWidth) / 2, (stage.scrollHeight - stage.clientHeight) / 2);
 }
 
 function cards(items, view, filter) {
@@ -285,8 +320,14 @@ function cards(items, view, filter) {
     return element("figure", {}, stage, element("figcaption", {}, name, ...view.details(entry, filter)));
   }
   const large = (position) => figure(items[position], element("div", { className: "stage" }));
-  const card = (item, position) => figure(item,
-    element("button", { className: "stage", onclick: () => enlarge(position, items.length, large) }));
+  function card(item, position) {
+    const stage = element("button", { className: "stage" });
+    stage.onclick = () => {
+      byId("viewer").style.setProperty("--card", `${stage.offsetWidth}px`);
+      enlarge(position, items.length, large);
+    };
+    return figure(item, stage);
+  }
   const grid = element("div", { className: "cards" });
   return [grid, paged(grid, items, CARDS_AT_A_TIME, card)];
 }
@@ -304,8 +345,8 @@ function rows(items, view, filter) {
 }
 
 /**
- * A list with filters by kind and by class. Each entry has `counts`: rows of kind, class and count.
- * Returns the function that sets the filters, in which "" stands for all.
+ * A list with filters by kind and by class. Each entry has `counts`: rows of kind, labelled class,
+ * detected class and count. Returns the function that sets the filters, in which "" stands for all.
  */
 function gallery(id, entries, view) {
   const menu = byId(`${id}-class`), buttons = [...byId(`${id}-kinds`).children];
@@ -325,8 +366,8 @@ function gallery(id, entries, view) {
       .filter(({ count }) => count).sort((a, b) => b.count - a.count)
       .map(({ entry }, i) => ({ entry, rank: i + 1 }));
     const pictured = ranked.filter(({ entry }) => entry.picture);
-    let total = `${grouped(ranked.length)} ${view.noun}${ranked.length === 1 ? "" : "s"}`;
-    if (pictured.length < ranked.length) total += `, ${pictured.length} with a picture; the rest are listed below`;
+    let total = counted(ranked.length, view.noun);
+    if (pictured.length < ranked.length) total += `, ${pictured.length} with a picture; see the list below for the rest`;
     byId(`${id}-results`).replaceChildren(
       element("p", { className: "note" }, total),
       ...cards(pictured, view, filter),
@@ -334,18 +375,19 @@ function gallery(id, entries, view) {
     );
   }
 
-  fillClassMenu(menu, entries.flatMap((entry) => entry.counts.map(([, classId]) => classId)));
+  fillClassMenu(menu, entries.flatMap((entry) => entry.counts.flatMap((row) => row.slice(1, 3))));
   menu.onchange = () => show(filter.kind, menu.value);
   for (const button of buttons) button.onclick = () => show(button.dataset.kind, menu.value);
   show("", "");
   return show;
 }
 
-for (const image of data.images) for (const row of image.counts) row[0] = data.outcomes[row[0]];
-for (const suspect of data.suspects) suspect.counts = [[suspect.kind, suspect.classId, 1]];
-
 setUpCharts();
 setUpSorting(byId("class-table"));
+// A browser does not scroll to what is partly in view, as it is when the first column covers it.
+byId("class-table").addEventListener("focusin", ({ target }) => {
+  if (target.matches(":focus-visible")) target.scrollIntoView({ block: "nearest", inline: "nearest" });
+});
 const showImages = gallery("images", data.images, imageView);
 gallery("suspects", data.suspects, suspectView);
 for (const link of document.querySelectorAll("a[data-kind], a[data-class]")) {
