@@ -7,6 +7,7 @@ import numpy as np
 
 from darknet_py.boxes.geometry import Floats
 from darknet_py.cfg import layers
+from darknet_py.cfg.keys import Activation
 from darknet_py.graph.builder import Graph, Value
 from darknet_py.graph.convolution import convolution
 
@@ -105,7 +106,7 @@ def _mish(x: Value) -> Value:
 
 
 # The forms that activations take where their input is rounded.
-INT8_ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
+INT8_ACTIVATIONS: dict[Activation, Callable[[Value], Value]] = {
     "swish": lambda x: x * quantised(x.op("Sigmoid"), Levels.over(0, 1)),
     "mish": _mish,
     # OpenCV 5 computes wrongly where a Sigmoid stands alone between two quantisers.

@@ -5,6 +5,7 @@ it finds none of its own. So there is one scheme for each runtime.
 """
 
 from collections.abc import Callable, Mapping
+from itertools import takewhile
 from math import inf
 from typing import NamedTuple
 
@@ -90,7 +91,8 @@ def _convolutions(plan: Plan) -> frozenset[int]:
     With so few channels, int8 is no faster there, and would double the whole network's error.
     """
     convolutions = [x for x in plan.layers if isinstance(x, layers.Convolutional)]
-    thin = [x.index for x in convolutions if _is_depthwise(x) and x.groups <= _THIN]
+    opening = takewhile(lambda layer: layer.filters <= 2 * _THIN, convolutions)
+    thin = [x.index for x in opening if _is_depthwise(x) and x.groups <= _THIN]
     later = [x for x in convolutions if x.index > max(thin, default=-2) + 1]
     return frozenset(x.index for x in later or convolutions)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from darknet_py.boxes.geometry import Floats
 from darknet_py.cfg import layers
+from darknet_py.cfg.keys import Activation
 from darknet_py.cfg.layer import IMAGE, Layer, Shape
 from darknet_py.cfg.layers.cbam import Cbam
 from darknet_py.cfg.layers.frn import Frn
@@ -92,7 +93,7 @@ def _activated(layer: Layer, x: Value, context: _Context) -> Value:
         return x.op("PRelu", context.arrays["slope"][:, None, None])
     if isinstance(layer, layers.Recurrent):  # whose convolutions each have their own
         return x
-    name = getattr(layer, "activation", None) or "linear"
+    name: Activation = getattr(layer, "activation", "linear")
     return (INT8_ACTIVATIONS if levels and name in INT8_ACTIVATIONS else ACTIVATIONS)[name](x)
 
 

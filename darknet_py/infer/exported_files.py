@@ -144,10 +144,12 @@ def _read_ncnn(path: Path) -> ExportedFile:
         shapes = [output.shape for output in session(np.zeros(shape, np.float32))]
     outputs = dict(zip(session.outputs, shapes, strict=True))
     signature = Signature("ncnn model", metadata, shape, outputs)
+
+    def loaded(model: bytes, *, streams: int = 1) -> Session:
+        return session
+
     paths = [path, path.with_suffix(".bin"), path.with_suffix(".json")]
-    return ExportedFile(
-        paths, interface_of(signature, path), content, {"auto": lambda model, streams=1: session}
-    )
+    return ExportedFile(paths, interface_of(signature, path), content, {"auto": loaded})
 
 
 def _read_weights(path: Path, rival: str) -> bytes:

@@ -119,6 +119,8 @@ def test_a_mean_error_and_unused_calibration_images_are_named_as_such(darknet, p
         ("net.onnx -layout ultralytics -nms", "do the NMS"),
         ("net.onnx -opset 11 -nms", "opset 12"),
         (f"net.onnx -opset 12 {INT8}", "opset 13"),
+        ("net.onnx -tensorrt", "change only int8"),
+        (f"net.xml {INT8} -tensorrt", "TensorRT reads only ONNX"),
         ("net.xml -opset 12", "only ONNX"),
         ("net.param -nms", "cannot hold the NMS"),
         ("net.param -batch 2", "one image at a time"),

@@ -18,7 +18,7 @@ from darknet_py.infer.backends.openvino import openvino_session
 from darknet_py.infer.backends.telemetry import import_onnxruntime, import_openvino
 from darknet_py.infer.exported_files import session_factory
 from darknet_py.weights.format import read_weights
-from tests.export.test_formats import run_file
+from tests.export.test_formats import EXPORT, INT8, run_file
 from tests.support import ROOT, edit, needs_onnxruntime, write_photograph
 
 TINY = ROOT / "cfg/yolov4-tiny.cfg"
@@ -137,11 +137,11 @@ def test_other_runtimes_agree(project, activation, tensorrt):
     assert np.abs(net.forward("scores") - scores).mean() < 1e-3
 
 
-def test_int8_keeps_to_tensorrts_rules_on_request(project):
+def test_int8_keeps_to_tensorrts_rules_on_request(darknet, project):
     """The rules are those of "Explicit Quantization" in TensorRT's manual. It does not run here."""
     import onnx
 
-    export("net.cfg", tensorrt=True)
+    darknet(f"{EXPORT} net.onnx {INT8} -tensorrt")
     graph = onnx.load("net.onnx").graph
     constants = {x.name: onnx.numpy_helper.to_array(x) for x in graph.initializer}
     makers = {node.output[0]: node for node in graph.node}

@@ -78,10 +78,13 @@ def recall(arguments: Namespace) -> int:
 def _say_what_empty_classes_cost(score: Score) -> None:
     labelled, classes = np.count_nonzero(score.truths), len(score.class_ids)
     if 0 < labelled < classes:
+        is_one = classes - labelled == 1
+        verbs = "has no labelled box and counts" if is_one else "have no labelled box and count"
+        others = "the other has" if labelled == 1 else f"the other {labelled} average"
         say(
-            f"\n {classes - labelled} of {classes} classes have no labelled box and count as 0, "
+            f"\n {classes - labelled} of {classes} classes {verbs} as 0, "
             f"which costs {100 * (score.labelled_mean_ap - score.mean_ap):.2f} points: "
-            f"the other {labelled} average {score.labelled_mean_ap:.2%}"
+            f"{others} {score.labelled_mean_ap:.2%}"
         )
 
 
@@ -99,6 +102,8 @@ def _say_best_threshold(score: DetailedScore) -> None:
             f" at {thresh} Darknet's lines above say {darknets}, "
             "because they count some correct detections as false"
         )
+    if len(score.class_ids) > 1 and (by_class := score.class_thresholds):
+        say(f" best for each class: {by_class.flag}")
 
 
 def _plot_paths(project: Project, images: Sequence[str]) -> list[Path]:

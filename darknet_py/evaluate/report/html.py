@@ -112,7 +112,7 @@ def _curve(facts: Facts) -> Facts:
 def _image_entries(score: DetailedScore, progress: ProgressReporter) -> list[Facts]:
     """The images that have errors, the worst first."""
     listed = [index for index in score.worst_first[:_MOST_IMAGES] if score.error_counts[index]]
-    entries = []
+    entries: list[Facts] = []
     for index, facts in zip(listed, score.images, strict=False):
         found = score.confident_outcomes[index]
         errors = [(kind.key, *rest, n) for (kind, *rest), n in Counter(found.errors()).items()]

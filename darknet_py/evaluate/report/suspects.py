@@ -140,8 +140,8 @@ def _contradictions(
         else:
             mistake, suspicion = "missing", score * (1 - excuses.max(initial=0)) * trust[row]
         if suspicion > _LEAST_SUSPICION:
-            label = (None, None) if mistake == "missing" else (target, found.truths[target])
-            yield Suspect(float(suspicion), mistake, number, *label, detection)
+            own, label = (None, None) if mistake == "missing" else (target, found.truths[target])
+            yield Suspect(float(suspicion), mistake, number, own, label, detection)
 
 
 def _overlapped_truths(found: Outcomes, chosen: Ints) -> Iterator[tuple[int, Ints, Floats]]:

@@ -1,4 +1,5 @@
 import ast
+import re
 import shlex
 
 from hypothesis import given
@@ -24,3 +25,9 @@ def test_both_forms_name_each_class_and_no_other(names):
     typed = [word.removesuffix("=0.50") for word in value.split(",")[1:]]
     for keys in (typed_classes(typed, names), ast.literal_eval(argument.removeprefix("conf="))):
         assert [class_ids(key, names) for key in keys] == [{c} for c in range(len(names))]
+
+
+def test_map_prints_the_flag(darknet, project, monkeypatch):
+    monkeypatch.setattr("darknet_py.evaluate.report.score.FEWEST_TRUTHS", 1)
+    out = darknet("detector map net.data net.cfg start.weights -iou_thresh .1").out
+    assert re.search(r"\n best for each class: -thresh 0\.25(,\w+=0\.\d\d)+\n", out)

@@ -1,6 +1,7 @@
 """Translates each ONNX operator that we write into ncnn's layers.
 
 ncnn has no batch axis, so ONNX's axis 1 is its axis 0. Its tensors have at most four axes.
+ncnn's own pnnx does not serve: it fails on reorg, antialiasing and shortcuts between two shapes.
 """
 
 from collections.abc import Callable, Sequence
