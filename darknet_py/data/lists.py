@@ -4,12 +4,10 @@ import glob
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
-import numpy as np
-
-from darknet_py.cfg.data_file import MAX_CLASSES
-from darknet_py.data.labels import read_labels
 from darknet_py.errors import DarknetError, warn
 from darknet_py.media.images import IMAGE_SUFFIXES, read_image
 from darknet_py.system.files import file_errors, read_lines
@@ -128,8 +126,12 @@ def label_files(image: Path) -> list[Path]:
 
 
 def _have_the_same_boxes(first: Path, second: Path) -> bool:
-    ours, theirs = (sorted(read_labels(x, MAX_CLASSES).truths.tolist()) for x in (first, second))
-    return len(ours) == len(theirs) and np.allclose(ours, theirs, rtol=0, atol=_SAME_NUMBER)
+    texts = [sorted(filter(None, map(str.split, read_lines(path)))) for path in (first, second)]
+    with suppress(ValueError):  # a word that is no number, or another count of numbers
+        ours, theirs = (sorted([*map(float, words)] for words in text) for text in texts)
+        pairs = zip(chain(*ours), chain(*theirs), strict=True)
+        return all(abs(our - their) <= _SAME_NUMBER for our, their in pairs)
+    return texts[0] == texts[1]
 
 
 def label_to_write(image: Path) -> Path:

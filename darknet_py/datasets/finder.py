@@ -66,7 +66,7 @@ class ImageFinder:
             fitting = sorted([image for image in own if image.parent == home] or own)
             if fitting[1:]:
                 cause = f"{name} could be {fitting[0]} or {fitting[1]}"
-                raise DarknetError(f"{cause}; rename one", file)
+                raise DarknetError(f"{cause}; move the wrong one out of the dataset", file)
             image = fitting[0] if fitting else None
             if image and image.parent != home and not is_in_named_folder(image, name):
                 is_of_other_split = is_home_of_split and self.split_of(image) not in (split, None)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from darknet_py.data.lists import MAX_LIST_BYTES
+from darknet_py.datasets.writers.label_lines import label_lines
 from darknet_py.errors import DarknetError
 from darknet_py.system.files import atomic_write, make_folder, read_lines
 
@@ -37,11 +38,6 @@ def replace_lines(path: Path, lines: Iterable[str]) -> None:
     make_folder(path.parent)
     with atomic_write(path, durable=path.exists()) as file:
         file.write(_encoded(lines))
-
-
-def label_lines(boxes: Iterable[tuple[int, Sequence[float]]]) -> list[str]:
-    """Each box is a class and its centre and size, in fractions of the image."""
-    return [f"{class_id} " + " ".join(f"{value:.6f}" for value in box) for class_id, box in boxes]
 
 
 def write_labels(image: Path, boxes: Iterable[tuple[int, Sequence[float]]]) -> None:

@@ -347,6 +347,12 @@ def test_a_copied_dataset_reads_its_own_images(f):
     assert "train/images/train0.jpg" in copy.listed("train")
 
 
+def test_another_machines_path_may_end_in_a_folder_of_the_dataset(f):
+    f.images("data/train/images/{}.jpg", 3), f.images("data/val/images/v{}.jpg", 2)
+    f.text("data.yaml", "path: /Users/me/set/data\ntrain: train/images\nval: val/images\nnc: 1")
+    assert f.init() == {"train": (3, 3), "valid": (2, 2)}
+
+
 def test_images_outside_the_folder(f):
     f.exported("")
     (outer := Dataset("project")).text("a.yaml", "path: ../set\ntrain: train\nval: valid\nnc: 1")

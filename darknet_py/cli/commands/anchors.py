@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 
 from darknet_py.cfg.data_file import MAX_CLASSES, DataFile, load_data_file
-from darknet_py.cfg.plan import load_plan
 from darknet_py.cli.output.terminal import say
 from darknet_py.data.anchors import cluster, fit
 from darknet_py.data.dataset import load_dataset
@@ -16,6 +15,7 @@ from darknet_py.data.tiles import as_trained
 from darknet_py.errors import DarknetError
 from darknet_py.system.files import atomic_write
 from darknet_py.system.outputs import PICTURE, Kind, Outputs
+from darknet_py.weights.model import load_network
 
 _PICTURE = Path("anchors.png")
 _MOST_CELLS = 32  # a smaller "width" is YOLOv2's grid, whose anchors need decimals
@@ -27,7 +27,7 @@ def run(arguments: Namespace) -> int:
     data, count = load_data_file(arguments.data), arguments.num_of_clusters
     width, height = arguments.width, arguments.height
     if arguments.cfg:
-        plan = load_plan(arguments.cfg, arguments.set)
+        plan = load_network(arguments.cfg, arguments.set)
         width, height = width or plan.net.width, height or plan.net.height
         count = count or max((head.num for head in plan.heads), default=0)
     count = count or 5

@@ -71,6 +71,7 @@ def _among_usual(folder: Folder, strays: list[Annotation]) -> list[Match]:
     """
     usual = {path.parent for path in folder.labels.values()}
     unlabelled = set(folder.images) - folder.labels.keys()
+    wanted = {name for image in unlabelled for name in (image.stem, image.name)}
     by_folder, kept = defaultdict(list), []
     for one in strays:
         by_folder[one.source.parent].append(one)
@@ -78,7 +79,9 @@ def _among_usual(folder: Folder, strays: list[Annotation]) -> list[Match]:
         if parent in usual:  # x.jpg.txt beside x.jpg; the others have lost their images
             pairs = ((one, one.source.with_suffix("")) for one in own)
             kept += [Match(one, image if image in unlabelled else None) for one, image in pairs]
-        elif not _OTHER_LABELS.search(folder.name_of(parent)):
+        elif any(one.source.stem in wanted for one in own):
+            if _OTHER_LABELS.search(folder.name_of(parent)):
+                continue
             matches = match_images(folder.finder, own)
             if _label_a_parallel_folder(folder, matches):
                 kept += [match for match in matches if match.image not in folder.labels]

@@ -102,7 +102,8 @@ def _text(value: Any) -> str:
 def _locate(root: Path, here: Path, base: str, entry: str) -> Path | None:
     """The dataset's own folders come first, since it may be a copy of one that still exists."""
     # `path:` is often another machine's, and Roboflow writes ../train/images for train/images.
-    written = [here / start / x for start in (base, "") for x in (entry.removeprefix("../"), entry)]
+    starts = [base, "", *("/".join(base.split("/")[-count:]) for count in (3, 2, 1))]
+    written = [here / start / x for start in starts for x in (entry.removeprefix("../"), entry)]
     existing = [path_from(root, x) for x in written if os.path.exists(x)]  # noqa: PTH110
     inside = [
         x for x in existing if x.is_relative_to(root) and ".." not in x.relative_to(root).parts

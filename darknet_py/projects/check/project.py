@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from darknet_py.cfg.data_file import MAX_CLASSES, DataFile, load_data_file, read_class_map
 from darknet_py.cfg.lint import extensions, warn_of_doubtful_lines
-from darknet_py.cfg.plan import Plan, load_plan
+from darknet_py.cfg.plan import Plan
 from darknet_py.data.anchors import anchors_in_use, box_sizes
 from darknet_py.data.classified import load_classified
 from darknet_py.data.dataset import Dataset, scan_labels
@@ -34,6 +34,7 @@ from darknet_py.system.outputs import PICTURE, Outputs
 from darknet_py.system.progress import ProgressReporter, no_progress
 from darknet_py.train.preflight import require_nothing_frozen, require_trainable
 from darknet_py.weights.format import read_weights
+from darknet_py.weights.model import load_network
 
 
 def check_project(
@@ -47,7 +48,7 @@ def check_project(
     """Raises nothing for a fault of the project. Saves two pictures in its results folder."""
     report, plan, data = Report(), None, None
     with report.step("cfg"):
-        plan = load_plan(cfg_path, overrides)
+        plan = load_network(cfg_path, overrides)
         report.add("note", "cfg", *extensions(plan))
         require_trainable(plan)
         for head in plan.heads:
@@ -80,7 +81,8 @@ def _check_weights(report: Report, plan: Plan, path: Path) -> None:
                 weights.require_anchors(plan)
     if not report.count("error"):  # or the cfg's mistake would be put down to the weights
         report.add("note", "weights", DarknetError(text, path))
-    if done >= total > 0 and not weights.trained_classes:
+    starts_anew = weights.trained_classes or (plan.net.keep_boxes and plan.net.policy == "sgdr")
+    if done >= total > 0 and not starts_anew:
         warn(f"it is past max_batches={total}; to train it, add -clear", path)
     require_nothing_frozen(plan, weights.missing)
 

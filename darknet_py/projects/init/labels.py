@@ -12,15 +12,17 @@ import numpy as np
 
 from darknet_py.boxes.geometry import Floats, to_corners
 from darknet_py.cfg.data_file import MAX_CLASSES
+from darknet_py.data.label_rows import ExtraColumns
 from darknet_py.data.labels import CLASS, Labels, read_labels
 from darknet_py.datasets.fates import Fate
 from darknet_py.datasets.reading import DatasetImage, Inventory
+from darknet_py.datasets.writers.label_lines import label_lines
 from darknet_py.errors import DarknetError, counted, warn
 from darknet_py.projects.init.names import Classes
 from darknet_py.projects.init.options import InitOptions
 from darknet_py.projects.init.previous import PreviousProject
 from darknet_py.projects.init.record import ImageRecord
-from darknet_py.projects.layout import digest_of, label_lines
+from darknet_py.projects.layout import digest_of
 from darknet_py.system.files import read_lines
 
 
@@ -51,6 +53,7 @@ class _Planner:
     classes: int
     overwrite: bool  # whether an annotation replaces any label file that differs from it
     written: Collection[str]  # the digests of the label files that earlier runs wrote
+    _columns: ExtraColumns = field(default_factory=ExtraColumns)
     _lines_of: dict[Path, tuple[Path, tuple[str, ...]]] = field(default_factory=dict)
 
     def plan(
@@ -84,7 +87,7 @@ class _Planner:
         has_changed_alone = digests[0] not in ("", wanted) and digests[1] == present
         if present is None or self.overwrite or has_changed_alone or is_anothers:
             return planned._replace(digests=(wanted, wanted))
-        in_file = self._as_in_file(labels := read_labels(path, MAX_CLASSES))
+        in_file = self._as_in_file(labels := read_labels(path, MAX_CLASSES, self._columns))
         # Converters differ by a pixel on where VOC's boxes start.
         pixel = 0 if annotation.is_in_fractions else 1 / max(3, min(annotation.size))
         if digests[0] == wanted:  # any difference is the user's edit of the file
