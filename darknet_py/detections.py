@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, cast
 
+import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -17,7 +18,14 @@ from darknet_py.boxes.scored import ScoredBoxes
 from darknet_py.cfg.class_filter import ClassFilter, class_ids
 from darknet_py.errors import DarknetError
 from darknet_py.media.drawing import draw_detections
-from darknet_py.media.images import ImageSource, Pixels, encode_jpeg, load_image, write_image
+from darknet_py.media.images import (
+    ImageSource,
+    Pixels,
+    as_pixels,
+    encode_jpeg,
+    load_image,
+    write_image,
+)
 from darknet_py.system.files import StrPath
 from darknet_py.system.outputs import PICTURE, Outputs
 from darknet_py.tracking.counting import Counts
@@ -174,7 +182,7 @@ class Detections:
 
     def draw(self, captions: bool = True) -> Pixels:
         """A copy of the image with the boxes on it, and any lines and counts, in BGR order."""
-        return annotate(self._rgb(), self, captions)[..., ::-1].copy()
+        return as_pixels(cv2.cvtColor(annotate(self._rgb(), self, captions), cv2.COLOR_RGB2BGR))
 
     def save(self, path: StrPath, captions: bool = True) -> None:
         """Write the picture of `draw`, in the format that the name's ending says.

@@ -47,7 +47,7 @@ def draw_detections(
     Lines and captions scale with their box. Where there is no room for a caption it gets smaller,
     then shorter, and at last is left out; the box's colour still tells its class or its track.
     """
-    picture = Image.fromarray(image.repeat(3 // image.shape[2], axis=2))
+    picture = Image.fromarray(image if image.shape[2] == 3 else image.repeat(3, axis=2))
     canvas = ImageDraw.Draw(picture)
     sizes = _text_sizes(found.xyxy, max(picture.size))
     colours = [*map(_colour, found.class_id if found.track_id is None else found.track_id)]
