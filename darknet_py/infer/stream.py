@@ -213,7 +213,7 @@ def stream_detections(
 
 def _own_frames(source: Iterable[ImageSource]) -> Iterable[ImageSource]:
     """Refuses one image, whose rows or bytes would each be taken for a frame."""
-    shape = getattr(source, "shape", ())
+    shape: Sequence[int] = getattr(source, "shape", ())
     has_channels = len(shape) == 3 and min(shape[0], shape[2]) <= 4
     is_one = len(shape) == 2 or has_channels or isinstance(source, bytes | bytearray | IOBase)
     if is_one or not isinstance(source, Iterable):

@@ -151,7 +151,7 @@ class _Server(ThreadingTCPServer):
 
         Any web page can point its own name at 127.0.0.1, and the browser then lets it read us.
         """
-        if not ip_address(self.server_address[0]).is_loopback:
+        if not ip_address(str(self.server_address[0])).is_loopback:
             return True
         with suppress(ValueError):
             name = (urlsplit(f"//{host_header}").hostname or "").removesuffix(".")

@@ -80,12 +80,12 @@ def test_a_trusted_server_is_read_and_insecure_reads_any(camera, darknet, projec
     assert result.out.count("Objects:") == 12
 
 
-def test_the_parts_of_a_playlist_are_verified_too(camera):
+def test_the_parts_of_a_playlist_are_verified_too(camera, capfd):
     address, _ = camera(playlist=playlist_of("a.ts", "b.ts"))
     assert len(read_frames(f"https://{address}/list.m3u8")) == 24
     other, requests = camera(is_signed=False)
     for parts in ([], ["a.ts"] * 30):
-        address, _ = camera(playlist=playlist_of(*parts, f"https://{other}/b.ts"))
+        address, _ = camera(playlist=playlist_of(*parts, *[f"https://{other}/b.ts"] * 3))
         with pytest.raises(DarknetError, match="not trusted"):
             read_frames(f"https://{address}/list.m3u8")
-    assert not requests
+    assert not requests and not capfd.readouterr().err

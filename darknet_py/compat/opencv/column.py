@@ -47,7 +47,7 @@ class Column(np.ndarray[Any, np.dtype[Any]]):
     def __iter__(self) -> Iterator[Any]:
         return (self[row] for row in range(len(self)))
 
-    def __array_wrap__(self, array: Any, *_: Any) -> Any:  # type: ignore[override]
+    def __array_wrap__(self, array: Any, *_: Any) -> Any:
         """Or `scores.max()` would be an array of no dimensions, as for any subclass."""
         return array.view(Column) if array.ndim else np.asarray(array)[()]
 

@@ -4,12 +4,13 @@ FFmpeg verifies none unless it is asked to, and forgets the request for the part
 """
 
 import io
+import re
 import socket
 import ssl
 from contextlib import suppress
 from functools import partial
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
 
 import av
 import requests
@@ -17,7 +18,7 @@ from av.container import InputContainer
 from requests.auth import HTTPDigestAuth
 from requests.utils import DEFAULT_CA_BUNDLE_PATH, get_auth_from_url
 
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, warn
 
 PLAYLIST_FORMATS = ("hls", "dash")
 TIMEOUT_SECONDS = 15  # for a server to answer, or to send the next packet
@@ -28,6 +29,7 @@ _OPTIONS = {
     "reconnect_delay_max": "4",
 }
 _TLS_PORTS = {"https": 443, "rtsps": 322, "rtmps": 443, "tls": 443}
+_ADDRESSES = re.compile(r'^[^#\s].*|(?<=URI=")[^"]+', re.MULTILINE)  # in an HLS playlist
 _INSECURE = "-insecure (in Python, insecure=True) accepts any certificate"
 
 
@@ -84,15 +86,20 @@ class _Playlist:
 
     def __init__(self, url: str, name: str) -> None:
         self._url, self._name = url, name
-        self._session = requests.Session()
+        self._session, self._has_failed = requests.Session(), False
 
     def open(self) -> InputContainer:
-        # The parts' addresses are relative to where any redirection has led.
-        response = self._get(self._url, {})
-        url = response.url if response.history else self._url
-        return _open(url, options={"http_persistent": "0"}, io_open=self._read)
+        return _open(self._url, options={"http_persistent": "0"}, io_open=self._open_part)
 
-    def _read(self, url: str, _: int, options: dict[str, Any]) -> io.BytesIO:
+    def _open_part(self, url: str, _: int, options: dict[str, Any]) -> io.BytesIO:
+        """FFmpeg tries the next part after a failure. PyAV raises one error and prints the rest."""
+        try:
+            return io.BytesIO(b"" if self._has_failed else self._read(url, options))
+        except DarknetError:
+            self._has_failed = True
+            raise
+
+    def _read(self, url: str, options: dict[str, Any]) -> bytes:
         if url.startswith("crypto"):
             cause = "FFmpeg cannot verify the servers of an encrypted playlist"
             raise DarknetError(f"{cause}; {_INSECURE}", self._name)
@@ -100,7 +107,15 @@ class _Playlist:
         if "end_offset" in options:
             headers["Range"] = f"bytes={options['offset']}-{int(options['end_offset']) - 1}"
         response = self._get(url, headers)
-        return io.BytesIO(response.content if response.ok else b"")  # FFmpeg skips an empty part
+        if not response.ok:
+            warn(f"a part of it is left out: its server says {response.status_code}", self._name)
+            return b""
+        if response.history and response.content.startswith(b"#EXTM3U"):
+            # FFmpeg would look for the parts beside the address from before the redirection.
+            return _ADDRESSES.sub(
+                lambda x: urljoin(response.url, x[0]), response.content.decode(errors="replace")
+            ).encode()
+        return response.content
 
     def _get(self, url: str, headers: dict[str, str]) -> requests.Response:
         get = partial(
