@@ -29,24 +29,21 @@ _MOST_BYTES_KEPT = 2**28
 class PreciseStatistics:
     """Estimates the statistics for one run's weights, on the same training samples every time."""
 
-    def __init__(self, batches: BatchMaker[Any], plan: Plan, compute: Compute) -> None:
-        self._batches, self._plan, self._compute = batches, plan, compute
+    def __init__(self, batches: BatchMaker[Any], plan: Plan) -> None:
+        self._batches, self._plan = batches, plan
         self._kept: dict[int, Pixels] = {}  # by the number of the first sample
 
     @torch.no_grad()
-    def applied_to(self, weights: Weights) -> Weights:
+    def applied_to(self, weights: Weights, compute: Compute) -> Weights:
         """`weights` with the statistics that they give on the samples, except in frozen layers."""
-        plan, compute = self._plan, self._compute
-        with torch.random.fork_rng(devices=[]):  # the calling program keeps its own seed
-            network = Network(plan).eval()
-        network.load_weights(weights)
+        network = Network.from_weights(self._plan, weights)
         network.to(compute.device, memory_format=compute.memory_format)  # type: ignore[call-overload]
         moments: dict[nn.Module, list[tuple[Tensor, Tensor]]] = defaultdict(list)
 
         def record(norm: nn.Module, inputs: tuple[Any, ...]) -> None:
             moments[norm].append(mean_and_variance(inputs[0].float()))
 
-        trained = network.layers[plan.frozen_count :].modules()
+        trained = network.layers[self._plan.frozen_count :].modules()
         norms = [module for module in trained if isinstance(module, BatchNorm)]
         with ExitStack() as hooks, compute.tuned(), compute.autocast():
             for norm in norms:

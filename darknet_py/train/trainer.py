@@ -65,7 +65,7 @@ class Trainer:
         self._schedule = Schedule(plan, start.seed, interval if config.validate else None)
         self._loader = Loader(task, self._schedule, self.compute, ranks, config.workers)
         self._step = TrainStep(network, self.compute, ranks, start.seed)
-        self._statistics = PreciseStatistics(task.batches, plan, self.compute)
+        self._statistics = PreciseStatistics(task.batches, plan)
         self._folder = BackupFolder(config.data, plan, config.folder)
         self._writer = Writer()
         if ranks.is_leader:
@@ -172,6 +172,7 @@ class Trainer:
         precision = "fp32" if self._config.precision == "fp32" else "auto"
         runtime, task, plan = Runtime(self._config.device, precision), self._task, self._plan
         weights = self._weights().result
+        self.compute.empty_cache()
         scored = task.score(runtime.build(plan, weights), self._ranks)
         self._history.add_score(self.iteration, scored.value)
         self._writer.report_score(
@@ -180,6 +181,7 @@ class Trainer:
             scored,
             lambda path: task.score(runtime.load(plan, path), ALONE),
         )
+        self.compute.empty_cache()
 
     def _is_validation_due(self) -> bool:
         is_scheduled = self._schedule.validates(self.iteration, self._ranks.size)
@@ -237,7 +239,7 @@ class Trainer:
         average = self._step.average.applied_to(live)
         # The images or the device may be what has failed, and a rescue must not depend on them.
         if self._net.precise_bn and not after_error:
-            precise = self._statistics.applied_to
+            precise = partial(self._statistics.applied_to, compute=self._step.compute)
             live, average = precise(live), average and precise(average)
         result = average if average and self._step.average.is_the_result else live
         self._copied = RunWeights(live, average, result)

@@ -18,11 +18,11 @@ from darknet_py.train.precise_bn import PreciseStatistics
 from darknet_py.train.reporting import chart
 from darknet_py.train.reporting.events import Callback
 from darknet_py.train.reporting.history import History
-from darknet_py.train.step import TrainStep
 from darknet_py.train.tasks import task_for
 from darknet_py.weights.format import read_seen, read_weights
 from tests.support import DEVICES, edit
 from tests.train.steps import CFG
+from tests.train.test_faults import fail_in_backward
 
 TRAIN = "detector train net.data net.cfg"
 
@@ -48,7 +48,7 @@ def test_precise_statistics_are_those_of_the_images_and_frozen_layers_keep_their
     batches = task_for(build_config("net.data", plan), 0, Callback().progress).batches
     before = read_weights("start.weights", plan)
     before.layers[0]["variance"][:] = 1
-    after = PreciseStatistics(batches, plan, Compute(torch.device(device))).applied_to(before)
+    after = PreciseStatistics(batches, plan).applied_to(before, Compute(torch.device(device)))
 
     network = Network(plan).eval()
     network.load_weights(before)
@@ -106,12 +106,7 @@ def test_best_goes_by_the_cfgs_rule_also_after_a_resume(
 def test_a_checkpoint_that_falls_on_a_skipped_iteration_is_written_by_the_next(
     darknet, project, monkeypatch
 ):
-    gradients = TrainStep.compute_gradients
-
-    def failing(self, iteration, batch):
-        return gradients(self, iteration, batch) * (np.nan if iteration == 10 else 1)
-
-    monkeypatch.setattr(TrainStep, "compute_gradients", failing)
+    fail_in_backward(monkeypatch, lambda _, seen, cost: cost * np.nan if seen == 40 else cost)
     edit("net.data", "backup=", "saveweights=10\nbackup=")
     darknet(f"{TRAIN} start.weights")
     assert [read_seen(Path(f"backup/net_{tag}.weights")) for tag in (11, "last")] == [44, 44]
