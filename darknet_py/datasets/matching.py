@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from darknet_py.datasets.annotations import Annotation
@@ -164,6 +164,7 @@ def _closeness(finder: ImageFinder, one: Annotation, image: Path) -> tuple[int, 
     return (
         one.split is None or finder.split_of(image) in (None, one.split),
         is_in_named_folder(image, one.file_name),
+        PureWindowsPath(one.file_name).name == image.name and not one.is_named_after_image,
         image.stem in (stem_of(one.file_name), one.source.stem),
         len({*one.source.parents} & {*image.parents}),
     )

@@ -56,7 +56,8 @@ def split_dataset(
     stated, remarks = _stated_splits(dataset.images, choices.split)
     fates = _settled_fates(dataset, history, stated, choices)
     usable = [one for one in dataset.images if one.path not in fates]
-    wanted = _wanted_splits(usable, history, stated, remarks)
+    wanted, more = _wanted_splits(usable, history, stated)
+    remarks += more
 
     tests = (x for x in dataset.images if stated[x.path] == _TEST or fates.get(x.path) is Fate.TEST)
     test_pictures, copies = {one.picture for one in tests}, defaultdict(list)
@@ -117,6 +118,7 @@ def _settled_fates(
         has_no_list = splits == _TEST or (splits and splits.isdisjoint(listed_splits))
         is_omitted = "train" in listed_splits and not (one.listed_in or has_no_list)
         was_there_at_first = before.fate is Fate.UNLISTED or history.is_first
+        # A test image that has been renamed is no longer listed, but still must not train.
         has_lost_its_mark = not splits and choices.split is None
         if before.fate is Fate.TEST and (before.is_by_hand or has_lost_its_mark):
             fates[one.path] = Fate.TEST
@@ -130,17 +132,17 @@ def _settled_fates(
 
 
 def _wanted_splits(
-    images: Group, history: History, stated: Stated, remarks: list[str]
-) -> dict[Path, str]:
-    """Each image's split if it is new and has no copy. Empty text means a random choice."""
+    images: Group, history: History, stated: Stated
+) -> tuple[dict[Path, str], list[str]]:
+    """Each image's split if it is new and has no copy, or empty text for a draw. Also remarks."""
 
     def pictures(split: str) -> set[str]:
         return {one.picture for one in images if split in stated[one.path]}
 
     trained = pictures("train") | {one.picture for one in images if not stated[one.path]}
-    valid, test = pictures("valid"), pictures("test")
+    valid, test, remarks = pictures("valid"), pictures("test"), []
     if trained and trained <= valid:
-        remarks.append("the valid images that are also the train images count as train")
+        remarks.append("the dataset validates on its training images, which init does not")
         valid -= trained
     elif not trained:
         valid = set()  # with nothing else to train on, the valid images are split anew
@@ -159,7 +161,7 @@ def _wanted_splits(
         earlier = "" if stated[one.path] else history.pictures.get(one.picture, "")
         return earlier or ("train" if valid or tests_validate else "")
 
-    return {one.path: wanted(one) for one in images}
+    return {one.path: wanted(one) for one in images}, remarks
 
 
 def _fates_of_copies(group: Group, history: History, wanted: dict[Path, str]) -> dict[Path, Fate]:

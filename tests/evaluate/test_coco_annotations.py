@@ -63,6 +63,11 @@ def test_namesakes_go_by_their_folders(coco):
         read(coco, images=["z/a.jpg"])
 
 
+def test_namesakes_go_by_their_suffixes_too(coco):
+    coco["images"][0]["file_name"] = "a.png"
+    assert read(coco, images=["x/a.jpg"]) == TRUTHS[:1]
+
+
 def test_what_is_left_out_is_counted(coco):
     coco["categories"].append({"id": 3, "name": "bird"})
     first = coco["annotations"][0]

@@ -8,8 +8,8 @@ from darknet_py.cli.output.terminal import say
 from darknet_py.cli.parser import size_overrides
 from darknet_py.datasets.fingerprints import Fingerprints
 from darknet_py.errors import DarknetError, Place
+from darknet_py.projects.check.findings import CheckResult
 from darknet_py.projects.check.project import check_project
-from darknet_py.projects.check.report import Report
 from darknet_py.system.gpu_driver import may_have_gpu
 from darknet_py.system.progress import progress_bar
 
@@ -21,12 +21,12 @@ _SEVERITIES = ("note", "warning", "error")  # the worst stays on the screen
 def run(arguments: Namespace) -> int:
     files = arguments.data, arguments.cfg, arguments.weights
     fingerprints = Fingerprints(not arguments.quick, progress_bar)
-    report = check_project(*files, size_overrides(arguments), fingerprints, progress_bar)
-    with report.step("device"):
+    result = check_project(*files, size_overrides(arguments), fingerprints, progress_bar)
+    with result.step("device"):
         device = training_device(arguments.device, arguments.precision)
-        report.add("note", "device", DarknetError(f"training will use {device}"))
-    say(_as_json(report)) if arguments.json else show(report)
-    return 1 if report.count("error") else 0
+        result.add("note", "device", DarknetError(f"training will use {device}"))
+    say(_as_json(result)) if arguments.json else show(result)
+    return 1 if result.count("error") else 0
 
 
 def training_device(device: str, precision: str) -> str:
@@ -39,21 +39,21 @@ def training_device(device: str, precision: str) -> str:
     return describe_training_device(device, precision)
 
 
-def show(report: Report) -> None:
+def show(result: CheckResult) -> None:
     """Prints the counts, and then the findings."""
-    if splits := report.splits:
+    if splits := result.splits:
         say("".join(f"{name:>9}" for name in splits))
         say("".join(f"{split.images:9}" for split in splits.values()) + "  images")
         per_class = list(zip(*(x.per_class for x in splits.values()), strict=False))
         for number, counts in enumerate(per_class):
             if len(per_class) > _MOST_ROWS and not any(counts):
                 continue
-            name = report.names[number] if number < len(report.names) else number
+            name = result.names[number] if number < len(result.names) else number
             say("".join(f"{count:9}" for count in counts) + f"  {name}")
         say("")
     for severity in _SEVERITIES:
         seen: Counter[str] = Counter()
-        for finding in (one for one in report.findings if one.severity == severity):
+        for finding in (one for one in result.findings if one.severity == severity):
             seen[finding.topic] += 1
             if seen[finding.topic] <= _MOST_OF_A_TOPIC or finding.topic == "cfg":
                 place = f"{Place(finding.file, finding.line)}: " if finding.file else ""
@@ -61,18 +61,18 @@ def show(report: Report) -> None:
         for topic, count in seen.items():
             if count > _MOST_OF_A_TOPIC and topic != "cfg":
                 say(f"{severity}: {count - _MOST_OF_A_TOPIC} more {topic}; -json lists them all")
-    if report.pictures:
-        say(f"See {' and '.join(report.pictures)}.")
-    say(f"Errors: {report.count('error')}. Warnings: {report.count('warning')}.")
+    if result.pictures:
+        say(f"See {' and '.join(result.pictures)}.")
+    say(f"Errors: {result.count('error')}. Warnings: {result.count('warning')}.")
 
 
-def _as_json(report: Report) -> str:
+def _as_json(result: CheckResult) -> str:
     content = {
-        "errors": report.count("error"),
-        "warnings": report.count("warning"),
-        "findings": [finding._asdict() for finding in report.findings],
-        "names": report.names,
-        "splits": {name: split._asdict() for name, split in report.splits.items()},
-        "pictures": report.pictures,
+        "errors": result.count("error"),
+        "warnings": result.count("warning"),
+        "findings": [finding._asdict() for finding in result.findings],
+        "names": result.names,
+        "splits": {name: split._asdict() for name, split in result.splits.items()},
+        "pictures": result.pictures,
     }
     return json.dumps(content, indent=1)

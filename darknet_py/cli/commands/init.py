@@ -61,19 +61,19 @@ def run(arguments: Namespace) -> int:
     summary = f"Wrote in {project.data.parent}: {', '.join(written)}."
     say(f"\n{summary if written else 'Nothing has changed.'}\n")
 
-    report = check_project(
+    result = check_project(
         project.data, project.cfg, fingerprints=fingerprints, progress=progress_bar
     )
-    report.findings = [one for one in report.findings if one.code not in _KNOWN_FINDINGS]
-    show(report)
+    result.findings = [one for one in result.findings if one.code not in _KNOWN_FINDINGS]
+    show(result)
 
-    if not report.count("error"):
+    if not result.count("error"):
         _show_length(project)
         if arguments.minutes or not arguments.quick:
             _show_time(project, description)
-    say("\nCorrect the errors, then train:" if report.count("error") else "\nTo train:")
+    say("\nCorrect the errors, then train:" if result.count("error") else "\nTo train:")
     _show_commands(project, arguments)
-    return 1 if report.count("error") else 0
+    return 1 if result.count("error") else 0
 
 
 def _time_training(

@@ -16,7 +16,7 @@ from darknet_py.data.anchors import (
 )
 from darknet_py.data.dataset import Dataset
 from darknet_py.errors import DarknetError, warn
-from darknet_py.projects.check.report import Report
+from darknet_py.projects.check.findings import CheckResult
 
 _POOR_IOU = 0.5
 _RARE_SHARE = 0.01
@@ -56,7 +56,7 @@ def check_crowding(plan: Plan, samples: Dataset) -> None:
         warn(f"{cause}; set max={count} in the last head", head.place_of("max"))
 
 
-def check_anchor_fit(report: Report, plan: Plan, sizes: Floats) -> None:
+def check_anchor_fit(result: CheckResult, plan: Plan, sizes: Floats) -> None:
     """`sizes` are the (N, 2) widths and heights of the boxes, in the network's pixels."""
     anchors, place = anchors_in_use(plan), plan.heads[-1].place_of("anchors")
     iou, covered = float(fit(sizes, anchors)[1].mean()), coverage(sizes, anchors, plan)
@@ -67,7 +67,7 @@ def check_anchor_fit(report: Report, plan: Plan, sizes: Floats) -> None:
     if not plan.net.auto_anchor and (covered < WELL_COVERED or iou < _POOR_IOU):
         warn(f"{text}; set auto_anchor=1 in [net], or give init -anchors", place)
     else:
-        report.add("note", "anchors", DarknetError(text, place))
+        result.add("note", "anchors", DarknetError(text, place))
 
 
 def _advised_tile(dataset: Dataset, net: Net, least: float) -> int | None:

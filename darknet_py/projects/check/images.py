@@ -7,13 +7,13 @@ from pathlib import Path
 from darknet_py.data.dataset import TOLERATED_SHARE
 from darknet_py.datasets.fingerprints import Fingerprints
 from darknet_py.errors import DarknetError
-from darknet_py.projects.check.report import Report
+from darknet_py.projects.check.findings import CheckResult
 
 DistinctImages = dict[str, str]  # the path of each, under a key that its copies share
 
 
 def check_images(
-    report: Report,
+    result: CheckResult,
     source: Path,
     images: Sequence[str],
     absent: Collection[str],
@@ -33,26 +33,26 @@ def check_images(
         distinct = {os.path.abspath(path): path for path in present}  # noqa: PTH100
     is_common = len(images) - len(present) + len(damaged) > TOLERATED_SHARE * len(images)
     missing = _with_remedies([path for path in images if path in absent], source)
-    report.add("error" if is_common else "warning", "missing images", *missing)
-    report.add("error" if is_common else "warning", "unreadable images", *damaged)
-    report.add("warning", "flawed images", *flawed)
+    result.add("error" if is_common else "warning", "missing images", *missing)
+    result.add("error" if is_common else "warning", "unreadable images", *damaged)
+    result.add("warning", "flawed images", *flawed)
     return distinct
 
 
 def check_overlap(
-    report: Report, train: DistinctImages, valid: DistinctImages, source: Path
+    result: CheckResult, train: DistinctImages, valid: DistinctImages, source: Path
 ) -> None:
     """`source` is the valid list."""
     leaks = [(path, train[key]) for key, path in valid.items() if key in train]
     if len(leaks) == len(valid) > 1:
         cause = f"all its {len(valid)} images are in the train list too, which flatters the score"
         remedy = "keep some apart to validate on"
-        report.add("warning", "images in both lists", DarknetError(f"{cause}; {remedy}", source))
+        result.add("warning", "images in both lists", DarknetError(f"{cause}; {remedy}", source))
         return
     for path, copy in leaks:
         other_name = "" if path == copy else f" as {copy}"
         cause = f"{path} is in the train list too{other_name}, which flatters the score"
-        report.add(
+        result.add(
             "warning", "images in both lists", DarknetError(f"{cause}; take it off one", source)
         )
 

@@ -25,8 +25,8 @@ from darknet_py.media.figures import write_png
 from darknet_py.media.images import write_image
 from darknet_py.projects.check.anchor_plot import anchors_figure
 from darknet_py.projects.check.boxes import check_anchor_fit, check_crowding, check_sizes
+from darknet_py.projects.check.findings import CheckResult, Split
 from darknet_py.projects.check.images import DistinctImages, check_images, check_overlap
-from darknet_py.projects.check.report import Report, Split
 from darknet_py.projects.check.sample_sheet import sample_sheet
 from darknet_py.projects.unlisted import warn_of_unlisted_images
 from darknet_py.system.files import require_writable
@@ -44,30 +44,30 @@ def check_project(
     overrides: Sequence[str] = (),
     fingerprints: Fingerprints | None = None,
     progress: ProgressReporter = no_progress,
-) -> Report:
+) -> CheckResult:
     """Raises nothing for a fault of the project. Saves two pictures in its results folder."""
-    report, plan, data = Report(), None, None
-    with report.step("cfg"):
+    result, plan, data = CheckResult(), None, None
+    with result.step("cfg"):
         plan = load_network(cfg_path, overrides)
-        report.add("note", "cfg", *extensions(plan))
+        result.add("note", "cfg", *extensions(plan))
         require_trainable(plan)
         for head in plan.heads:
             read_class_map(head)
         warn_of_doubtful_lines(plan)
     if plan and weights:
-        with report.step("weights"):
-            _check_weights(report, plan, weights)
-    with report.step("data"):
+        with result.step("weights"):
+            _check_weights(result, plan, weights)
+    with result.step("data"):
         data = load_data_file(data_path)
-        _check_data_file(report, data, plan)
+        _check_data_file(result, data, plan)
     if data:
-        _ListChecker(report, data, plan, fingerprints or Fingerprints(), progress).check()
+        _ListChecker(result, data, plan, fingerprints or Fingerprints(), progress).check()
     # Two steps can meet the same fault.
-    report.findings = list({one._replace(topic=""): one for one in report.findings}.values())
-    return report
+    result.findings = list({one._replace(topic=""): one for one in result.findings}.values())
+    return result
 
 
-def _check_weights(report: Report, plan: Plan, path: Path) -> None:
+def _check_weights(result: CheckResult, plan: Plan, path: Path) -> None:
     weights = read_weights(path, plan)
     done, total = plan.net.iterations_done(weights.seen), plan.net.max_batches
     if weights.trained_classes:
@@ -79,20 +79,20 @@ def _check_weights(report: Report, plan: Plan, path: Path) -> None:
         if not plan.net.auto_anchor:  # or training finds the weights' anchors again
             with recoverable():
                 weights.require_anchors(plan)
-    if not report.count("error"):  # or the cfg's mistake would be put down to the weights
-        report.add("note", "weights", DarknetError(text, path))
+    if not result.count("error"):  # or the cfg's mistake would be put down to the weights
+        result.add("note", "weights", DarknetError(text, path))
     starts_anew = weights.trained_classes or (plan.net.keep_boxes and plan.net.policy == "sgdr")
     if done >= total > 0 and not starts_anew:
         warn(f"it is past max_batches={total}; to train it, add -clear", path)
     require_nothing_frozen(plan, weights.missing)
 
 
-def _check_data_file(report: Report, data: DataFile, plan: Plan | None) -> None:
+def _check_data_file(result: CheckResult, data: DataFile, plan: Plan | None) -> None:
     with recoverable():
         if "names" in data.entries:
-            report.names = data.names()
+            result.names = data.names()
         if plan:
-            report.names = data.class_names(plan)
+            result.names = data.class_names(plan)
     with recoverable():
         if plan and data.count("classes", plan.classes) != plan.classes:
             cause = f"the cfg has classes={plan.classes}, and it decides; make this line agree"
@@ -113,16 +113,16 @@ def _check_data_file(report: Report, data: DataFile, plan: Plan | None) -> None:
 class _ListChecker:
     """Checks the train and valid lists, their images and their labels."""
 
-    report: Report
+    result: CheckResult
     data: DataFile
     plan: Plan | None  # None if the cfg cannot be read
     fingerprints: Fingerprints
     progress: ProgressReporter
 
     def check(self) -> None:
-        report, distinct = self.report, {}
+        result, distinct = self.result, {}
         for split in ("train", "valid"):
-            with report.step(split):
+            with result.step(split):
                 if split == "valid" and split not in self.data.entries:
                     warn(
                         "with no line valid=, scores are those of the training images",
@@ -131,31 +131,31 @@ class _ListChecker:
                 else:
                     distinct[split] = self._check_split(split, self.data.existing(split))
         if len(distinct) == 2:
-            check_overlap(report, distinct["train"], distinct["valid"], self.data.valid)
-        if "train" in report.splits and (self.plan is None or self.plan.heads):
-            with report.step("unlisted images"):
+            check_overlap(result, distinct["train"], distinct["valid"], self.data.valid)
+        if "train" in result.splits and (self.plan is None or self.plan.heads):
+            with result.step("unlisted images"):
                 warn_of_unlisted_images(self.data)
 
     def _check_split(self, split: str, source: Path) -> DistinctImages:
-        report, plan = self.report, self.plan
+        result, plan = self.result, self.plan
         if plan and not plan.heads:
             classified = load_classified(source, self.data.class_labels(plan))
             self._count(split, source, len(classified), classified.classes, plan.classes)
             absent = {path for path in classified.images if not os.path.isfile(path)}  # noqa: PTH113
-            return check_images(report, source, classified.images, absent, self.fingerprints)
+            return check_images(result, source, classified.images, absent, self.fingerprints)
 
-        classes = plan.classes if plan else len(report.names)  # 0 if neither can be read
+        classes = plan.classes if plan else len(result.names)  # 0 if neither can be read
         found = scan_labels(source, read_image_list(source), classes or MAX_CLASSES, self.progress)
         dataset, absent = found.dataset, set(map(str, found.absent))
-        distinct = check_images(report, source, dataset.images, absent, self.fingerprints)
-        report.add("error" if found.has_wrong_format else "warning", "bad labels", *found.errors)
-        report.add("warning", "doubtful boxes", *found.doubtful)
+        distinct = check_images(result, source, dataset.images, absent, self.fingerprints)
+        result.add("error" if found.has_wrong_format else "warning", "bad labels", *found.errors)
+        result.add("warning", "doubtful boxes", *found.doubtful)
         with recoverable():
             if distinct:
                 found.require_labels()
         if found.label_files:
             cause = "it is missing, so its image counts as empty; if that is right, make it empty"
-            report.add(
+            result.add(
                 "warning", "missing labels", *(DarknetError(cause, x) for x in found.unlabelled)
             )
             self._count(split, source, len(dataset), dataset.all_truths[:, CLASS], classes)
@@ -167,8 +167,8 @@ class _ListChecker:
     def _count(
         self, split: str, source: Path, images: int, ids: NDArray[Any], classes: int
     ) -> None:
-        counts, names = np.bincount(ids.astype(int), minlength=classes).tolist(), self.report.names
-        self.report.splits[split] = Split(images, counts)
+        counts, names = np.bincount(ids.astype(int), minlength=classes).tolist(), self.result.names
+        self.result.splits[split] = Split(images, counts)
         if empty := [names[c] if c < len(names) else str(c) for c, n in enumerate(counts) if not n]:
             effect = "they cannot be learnt" if split == "train" else "each scores 0"
             listed = ", ".join(empty[:8]) + (", ..." if empty[8:] else "")
@@ -179,15 +179,15 @@ class _ListChecker:
         outputs = Outputs(chain(self.data.files, dataset.images))
         sheet = outputs.claim(folder / f"{plan.name}_samples.jpg", PICTURE)
         chart = outputs.claim(folder / f"{plan.name}_anchors.png", PICTURE)
-        names = [*self.report.names, *map(str, range(len(self.report.names), plan.classes))]
+        names = [*self.result.names, *map(str, range(len(self.result.names), plan.classes))]
         samples = as_trained(dataset, plan.net)
         write_image(sheet, sample_sheet(samples, names[: plan.classes]))
-        self.report.pictures.append(str(sheet))
+        self.result.pictures.append(str(sheet))
         for head in plan.heads:
             head.check_anchors()
         check_sizes(plan, dataset)
         check_crowding(plan, samples)
         if plan.heads[-1].anchor_sizes and len(sizes := box_sizes(samples, plan)):
-            check_anchor_fit(self.report, plan, sizes)
+            check_anchor_fit(self.result, plan, sizes)
             write_png(chart, anchors_figure(sizes, anchors_in_use(plan)))
-            self.report.pictures.append(str(chart))
+            self.result.pictures.append(str(chart))

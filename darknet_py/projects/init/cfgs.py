@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +16,7 @@ from darknet_py.projects.layout import Files, digest_of, holds_other_lines
 from darknet_py.projects.recipes.job import Job, iterations_for
 from darknet_py.projects.recipes.recipe import FINETUNE, GUIDE, RECIPES, Recipe
 from darknet_py.projects.recipes.run_time import Stopwatch
-from darknet_py.system.files import read_lines
+from darknet_py.system.files import numbered_names, read_lines
 
 _SIZE = {"net.width", "net.height", "net.tile"}
 _LENGTH = "net.max_batches"
@@ -135,5 +134,5 @@ def _by_key(overrides: Iterable[str]) -> dict[str, str]:
 
 def _aside(path: Path, recipe: str) -> Path:
     """A name for a cfg that is replaced. Checkpoints go by the part before the first dot."""
-    names = (f"{path.stem}.{recipe}{number or ''}.cfg" for number in count())
+    names = (f"{name}.cfg" for name in numbered_names(f"{path.stem}.{recipe}"))
     return next(x for x in map(path.with_name, names) if not holds_other_lines(x, read_lines(path)))

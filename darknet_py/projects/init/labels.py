@@ -14,6 +14,7 @@ from darknet_py.boxes.geometry import Floats, to_corners
 from darknet_py.cfg.data_file import MAX_CLASSES
 from darknet_py.data.label_rows import ExtraColumns
 from darknet_py.data.labels import CLASS, Labels, read_labels
+from darknet_py.datasets.annotations import Annotation
 from darknet_py.datasets.fates import Fate
 from darknet_py.datasets.reading import DatasetImage, Inventory
 from darknet_py.datasets.writers.label_lines import label_lines
@@ -24,6 +25,8 @@ from darknet_py.projects.init.previous import PreviousProject
 from darknet_py.projects.init.record import ImageRecord
 from darknet_py.projects.layout import digest_of
 from darknet_py.system.files import read_lines
+
+_EMPTY = digest_of([])
 
 
 class Action(Enum):
@@ -75,33 +78,39 @@ class _Planner:
             raise DarknetError(cause, image.path)
         rows = np.array([line.split() for line in lines], np.float32).reshape(-1, 5)
         reasons = Counter(shape.left_out for shape in annotation.shapes if shape.left_out)
-        planned = PlannedLabels(np.roll(rows, -1, axis=1), reasons, Action.WRITE, lines)
-        wanted, present = digest_of(lines), _digest_of_file(path)
-        # Renaming images may have left another image's label file at this name.
-        is_new_here = not (record and at_its_name and record.picture == at_its_name.picture)
-        was_written = present in self.written or (at_its_name and at_its_name.label == present)
-        is_anothers = is_new_here and was_written and present != digests[1]
+        truths, wanted, present = np.roll(rows, -1, axis=1), digest_of(lines), _digest_of_file(path)
+
+        def as_annotated(action: Action) -> PlannedLabels:
+            return PlannedLabels(truths, reasons, action, lines, (wanted, wanted))
 
         if present == wanted:
-            return planned._replace(action=Action.LEAVE, digests=(wanted, wanted))
-        has_changed_alone = digests[0] not in ("", wanted) and digests[1] == present
-        if present is None or self.overwrite or has_changed_alone or is_anothers:
-            return planned._replace(digests=(wanted, wanted))
-        in_file = self._as_in_file(labels := read_labels(path, MAX_CLASSES, self._columns))
-        # Converters differ by a pixel on where VOC's boxes start.
-        pixel = 0 if annotation.is_in_fractions else 1 / max(3, min(annotation.size))
-        if digests[0] == wanted:  # any difference is the user's edit of the file
-            action = Action.LEAVE
-        elif not labels.errors and _are_alike(labels.truths, planned.truths, 1.01 * pixel + 1e-4):
-            action, digests = Action.LEAVE, (wanted, present)
-        elif digests[1] == present:  # which only the migration of an old project records
-            action = Action.WRITE if present == digest_of([]) else Action.SAVE_AND_WRITE
-            return planned._replace(action=action, digests=(wanted, wanted))
+            return as_annotated(Action.LEAVE)
+        if not present or self.overwrite or self._is_stale(wanted, present, record, at_its_name):
+            return as_annotated(Action.WRITE)
+        labels, action = read_labels(path, MAX_CLASSES, self._columns), Action.LEAVE
+        if digests[0] == wanted:
+            pass  # the annotation is as it was, so the difference is the user's edit of the file
+        elif _says_the_same(labels, truths, annotation):
+            digests = wanted, present
+        elif digests[1] == present:  # the migration of an old project has found it out of date
+            return as_annotated(Action.WRITE if present == _EMPTY else Action.SAVE_AND_WRITE)
         else:
             action = Action.KEEP_DIFFERENT
-        if len(in_file.truths) != len(lines):  # the unary plus drops a negative count
-            reasons = +Counter({Fate.SUPERSEDED: len(annotation.shapes) - len(in_file.truths)})
-        return PlannedLabels(in_file.truths, in_file.left_out + reasons, action, lines, digests)
+        kept = self._as_in_file(labels)
+        if len(kept.truths) != len(truths):  # the unary plus drops a negative count
+            reasons = +Counter({Fate.SUPERSEDED: len(annotation.shapes) - len(kept.truths)})
+        return PlannedLabels(kept.truths, kept.left_out + reasons, action, lines, digests)
+
+    def _is_stale(
+        self, wanted: str, present: str, record: ImageRecord | None, at_its_name: ImageRecord | None
+    ) -> bool:
+        """Whether a file is as `init` left it, for an older annotation or for another image."""
+        if record and record.label == present:
+            return record.annotation not in ("", wanted)
+        # Renaming images may have left another image's label file at this name.
+        has_stayed = record and at_its_name and record.picture == at_its_name.picture
+        is_namesakes = bool(at_its_name and at_its_name.label == present)
+        return not has_stayed and (is_namesakes or present in self.written)
 
     def _as_in_file(self, labels: Labels | None) -> PlannedLabels:
         truths, errors, *_ = labels or Labels(np.zeros((0, 5), np.float32), [], [])
@@ -116,9 +125,12 @@ def _digest_of_file(path: Path) -> str | None:
     return "unreadable"
 
 
-def _are_alike(first: Floats, second: Floats, tolerance: float) -> bool:
-    ours, theirs = _clipped_corners(first), _clipped_corners(second)
-    return ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=0, atol=tolerance)
+def _says_the_same(labels: Labels, truths: Floats, annotation: Annotation) -> bool:
+    """To within a pixel, by which converters differ on where VOC's boxes start."""
+    tolerance = 1e-4 + (0 if annotation.is_in_fractions else 1.01 / max(3, min(annotation.size)))
+    ours, theirs = _clipped_corners(truths), _clipped_corners(labels.truths)
+    is_alike = ours.shape == theirs.shape and not labels.errors
+    return is_alike and np.allclose(ours, theirs, rtol=0, atol=tolerance)
 
 
 def _clipped_corners(truths: Floats) -> Floats:
@@ -138,7 +150,7 @@ def plan_labels(
     is_numbered, planned = dataset.source.has_numbered_classes, {}
     class_of = None if is_numbered else {x: number for number, x in enumerate(classes.in_dataset)}
     records = project.record.images
-    written = {record.label for record in records.values()} - {digest_of([])}
+    written = {record.label for record in records.values()} - {_EMPTY}
     planner = _Planner(class_of, len(classes.in_project), options.overwrite, written)
     for one in dataset.images:
         planned[one.path] = planner.plan(one, recognised.get(one.path), records.get(one.name))

@@ -30,7 +30,7 @@ class Split(NamedTuple):
 
 
 @dataclass
-class Report:
+class CheckResult:
     """The findings and counts of one `check`, and the pictures that it has saved."""
 
     findings: list[Finding] = field(default_factory=list)
