@@ -315,9 +315,11 @@ def evaluate_in_detail(
         results.append(ImageResult.of(file, size, truths, validation.difficult[index], found))
 
     scorer = run_validation(predictor, validation, criteria, coco, progress, keep)
-    figures, text = coco.score(predictor.classes) if coco else (None, None)
     score = DetailedScore.of(scorer, names, dataset.source, results)
-    return replace(score, coco=figures, coco_report=text)
+    if coco is None:
+        return score
+    coco_score = coco.score(predictor.classes)
+    return replace(score, coco=coco_score.figures, coco_report=coco_score.report)
 
 
 def _is_readable(file: str) -> bool:
