@@ -25,6 +25,7 @@ def photographs(project):
     for number in range(6):
         cv2.imwrite(f"{number}.jpg", cv2.add(picture, rng.integers(0, 40, picture.shape, "B")))
         Path(f"{number}.txt").write_text(Path("image.txt").read_text())
+    Path("image.txt").unlink()
     Path("train.txt").write_text("0.jpg\n1.jpg\n2.jpg\n3.jpg\n")
     Path("valid.txt").write_text("4.jpg\n5.jpg\n")
     lines = [x for x in Path("net.data").read_text().splitlines() if not x.startswith("valid")]
