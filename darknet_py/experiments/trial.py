@@ -36,7 +36,7 @@ def run_trial(config: TrainConfig, folder: Path, title: str, train: TrainFunctio
     Raises KeyboardInterrupt if the user stops the run.
     """
     try:
-        plan, weights = _trained(config, folder, title, train)
+        plan, weights = train_or_resume(config, folder, title, train)
     except Diverged:
         return {}
     data = config.data
@@ -52,7 +52,7 @@ def run_trial(config: TrainConfig, folder: Path, title: str, train: TrainFunctio
     return dict(zip(metric_names(plan), figures, strict=True))
 
 
-def _trained(
+def train_or_resume(
     config: TrainConfig, folder: Path, title: str, train: TrainFunction
 ) -> tuple[Plan, Path]:
     """The final weights, and the plan that they fit."""

@@ -52,15 +52,15 @@ def shared_layers(first: Model[Weights], second: Model[Weights]) -> dict[int, in
         readers.setdefault(layer.sources, []).append(layer)
     shared = {IMAGE: IMAGE}
     for layer in _before_outputs(second):
-        references = _references(layer).values()
-        if not shared.keys() >= {*layer.sources, *(x for own in references for x in own)}:
+        named = references(layer).values()
+        if not shared.keys() >= {*layer.sources, *(x for own in named for x in own)}:
             continue
         arrays = second.weights.layers.get(layer.index, {})
         candidates = readers.get(tuple(shared[x] for x in layer.sources), [])
         for other in candidates:
             theirs = first.weights.layers.get(other.index, {})
-            own_keys = meaning(layer) | _references(layer, shared)
-            is_alike = own_keys == meaning(other) | _references(other)
+            own_keys = meaning(layer) | references(layer, shared)
+            is_alike = own_keys == meaning(other) | references(other)
             if is_alike and all(np.array_equal(x, theirs[name]) for name, x in arrays.items()):
                 shared[layer.index] = other.index
                 candidates.remove(other)  # two routes may be alike, and each has its own readers
@@ -101,12 +101,12 @@ class _MergedNetwork:
         heads = {head.index - 1: head for head in model.plan.heads}
         numbers = {number: first_class + number for number in range(model.plan.classes)}
         for layer in (x for x in model.plan.layers if x.index not in shared):
-            reads_previous = "layers" not in _references(layer)  # all but a route do
+            reads_previous = "layers" not in references(layer)  # all but a route do
             if reads_previous and places[layer.index - 1] != self._count - 1:
                 self._add_layer("route", {"layers": places[layer.index - 1]}, {})
             keys: dict[str, Any] = {name: x.value for name, x in layer.section.entries.items()}
-            for name, references in _references(layer, places).items():
-                keys[name.rstrip("_")] = ",".join(map(str, references))
+            for name, sources in references(layer, places).items():
+                keys[name.rstrip("_")] = ",".join(map(str, sources))
             keys.pop("stopbackward", None)
             arrays = model.weights.layers.get(layer.index, {})
             if head := heads.get(layer.index):
@@ -154,7 +154,7 @@ def _before_outputs(model: Model[Weights]) -> list[Layer]:
     return [layer for layer in model.plan.layers if layer.index not in outputs]
 
 
-def _references(layer: Layer, places: Mapping[int, int] | None = None) -> dict[str, list[int]]:
+def references(layer: Layer, places: Mapping[int, int] | None = None) -> dict[str, list[int]]:
     """The layers that its keys name, under the numbers that `places` gives them."""
     found = {name: getattr(layer, name, None) for name in _REFERENCES}
     return {

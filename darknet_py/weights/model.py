@@ -141,10 +141,16 @@ def model_stem(name: str) -> str:
     return stem
 
 
+def claim_model(stem: str, outputs: Outputs) -> list[Path]:
+    """STEM.cfg, STEM.weights and STEM.names. Raises unless `save_model` may write them."""
+    kinds = {"cfg": _EDITABLE_TEXT, "weights": WEIGHTS, "names": _EDITABLE_TEXT}
+    return [outputs.claim(f"{stem}.{end}", kind) for end, kind in kinds.items()]
+
+
 def save_model(model: Model[Weights], stem: str, outputs: Outputs) -> list[Path]:
     """Write STEM.cfg, STEM.weights and STEM.names, and return their paths."""
-    cfg, names = (outputs.claim(f"{stem}.{end}", _EDITABLE_TEXT) for end in ("cfg", "names"))
-    text, weights = model.plan.text(), Path(f"{stem}.weights")
+    cfg, weights, names = claim_model(stem, outputs)
+    text = model.plan.text()
     # The record must have the size that the new cfg has, not the one before any overrides.
     as_saved = replace(model.plan, lines=tuple(text.splitlines()), overrides=()).with_keys([])
     save_weights(replace(model, plan=as_saved), weights, outputs)

@@ -1,0 +1,91 @@
+"""Reads what `prune` works on, and refuses what it cannot prune before any time is spent."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from darknet_py.cfg.class_names import some_names
+from darknet_py.cfg.data_file import load_data_file
+from darknet_py.cfg.layers import Yolo
+from darknet_py.data.dataset import Dataset, load_dataset
+from darknet_py.data.labels import CLASS
+from darknet_py.errors import DarknetError, warn
+from darknet_py.evaluate.validation import ValidationSet, load_validation_set
+from darknet_py.experiments.trial import refuse_torchrun
+from darknet_py.media.images import Pixels, decode_image
+from darknet_py.system.files import StrPath
+from darknet_py.system.progress import progress_bar
+from darknet_py.train.config import TrainConfig
+from darknet_py.weights.format import Weights
+from darknet_py.weights.model import Model
+
+_TIMED_IMAGES = 6
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A trained detector, with the dataset that it is to stay good at."""
+
+    model: Model[Weights]
+    config: TrainConfig  # for all of its training, but for the plan and the weights
+    dataset: Dataset  # the training images
+    validation: ValidationSet
+
+    @property
+    def files(self) -> list[Path]:
+        """No output may replace one of these."""
+        return [*self.config.data.files, self.model.plan.path, self.model.weights.path]
+
+    def require_valid_list(self, is_deciding: bool) -> None:
+        """On its own training images a model would seem to keep an accuracy that it has lost."""
+        data = self.config.data
+        if not len(self.validation.dataset.all_truths):
+            raise DarknetError("it has no boxes to measure the accuracy on", data.valid)
+        if data.valid.samefile(data.existing("train")):
+            cause = "there is no valid list apart from the training images"
+            if is_deciding:
+                raise DarknetError(f"{cause}; add one, or choose a speed-up", data.path)
+            warn(f"{cause}, so the table will flatter the result", data.path)
+
+
+def read_inputs(data: StrPath, model: Model[Weights], letter_box: bool, **options: Any) -> Inputs:
+    """`options` are fields of `TrainConfig`; one that is None keeps its default."""
+    refuse_torchrun()
+    data_file, plan = load_data_file(data), model.plan
+    plan.require_detector()
+    model.weights.require(plan)
+    for head in plan.heads:
+        if type(head) is not Yolo:
+            cause = f"only [yolo] detectors can be pruned, not [{head.section.name}]"
+            raise DarknetError(cause, head.section.place)
+    names = data_file.class_names(plan)
+    if not model.accepts(names):
+        cause = f"its classes must be the model's, in the same order: {some_names(model.names)}"
+        raise DarknetError(cause, data_file.path)
+    model = model.named(names, data_file.path)
+    if letter_box and not plan.net.letter_box:
+        model = replace(model, plan=plan.with_keys(["net.letter_box=1"]))
+
+    dataset = load_dataset(data_file.existing("train"), plan.classes, progress_bar)
+    counts = np.bincount(dataset.all_truths[:, CLASS].astype(int), minlength=plan.classes)
+    if absent := [model.names[x] for x in np.flatnonzero(counts == 0)]:
+        warn(f"the result will forget what has no box here: {some_names(absent)}", dataset.source)
+    given = {name: value for name, value in options.items() if value is not None}
+    if given.get("precision") == "int8":  # that is how it will run, but no way to train
+        del given["precision"]
+    config = TrainConfig(data_file, model.plan, model.weights.path, **given)
+    return Inputs(model, config, dataset, load_validation_set(data_file, plan.classes, dataset))
+
+
+def timing_images(dataset: Dataset, channels: int) -> list[Pixels]:
+    """A few readable images, from all over the list if they can be had."""
+    images = []
+    for index in np.random.default_rng(0).permutation(len(dataset)):
+        with suppress(DarknetError):  # training reports it
+            images.append(decode_image(dataset.images[index], channels).pixels)
+        if len(images) == _TIMED_IMAGES:
+            break
+    return images
