@@ -1,5 +1,6 @@
 """Reads what `prune` works on, and refuses what it cannot prune before any time is spent."""
 
+import hashlib
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from darknet_py.data.dataset import Dataset, load_dataset
 from darknet_py.data.labels import CLASS
 from darknet_py.errors import DarknetError, warn
 from darknet_py.evaluate.validation import ValidationSet, load_validation_set
+from darknet_py.experiments.hashes import inputs_hash, short_hash
 from darknet_py.experiments.trial import refuse_torchrun
 from darknet_py.media.images import Pixels, decode_image
 from darknet_py.system.files import StrPath
@@ -38,6 +40,16 @@ class Inputs:
     def files(self) -> list[Path]:
         """No output may replace one of these."""
         return [*self.config.data.files, self.model.plan.path, self.model.weights.path]
+
+    def fingerprint(self, *more: object) -> str:
+        """A few digits that change with the model, the dataset, the seed, or any of `more`."""
+        learnt = hashlib.sha256()
+        for arrays in self.model.weights.layers.values():
+            for array in arrays.values():
+                learnt.update(array.tobytes())
+        config = self.config
+        facts = learnt.hexdigest(), config.plan.text(), inputs_hash(config), config.seed or 0
+        return short_hash(*facts, *more)
 
     def require_valid_list(self, is_deciding: bool) -> None:
         """On its own training images a model would seem to keep an accuracy that it has lost."""
@@ -76,7 +88,7 @@ def read_inputs(data: StrPath, model: Model[Weights], letter_box: bool, **option
     given = {name: value for name, value in options.items() if value is not None}
     if given.get("precision") == "int8":  # that is how it will run, but no way to train
         del given["precision"]
-    config = TrainConfig(data_file, model.plan, model.weights.path, **given)
+    config = TrainConfig(data_file, model.plan, **given)
     return Inputs(model, config, dataset, load_validation_set(data_file, plan.classes, dataset))
 
 

@@ -12,7 +12,6 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from darknet_py.errors import DarknetError
-from darknet_py.experiments.hashes import inputs_hash, short_hash
 from darknet_py.experiments.trial import TrainFunction
 from darknet_py.infer.runtime import Runtime
 from darknet_py.nn.device.choice import choose_compute
@@ -71,7 +70,7 @@ def prune(
     if opaque := opaque_layers(config.plan):
         which = ", ".join(f"{layer.index} [{layer.section.name}]" for layer in opaque)
         note(f"These layers, and the channels that they read, cannot be narrowed: {which}.")
-    key = short_hash(inputs_hash(config), config.plan.text(), config.seed, goal)
+    key = inputs.fingerprint(goal, runtime.backend, runtime.precision)
     folder = config.data.folder("backup") / f"{Path(stem).name}_pruning_{key}"
     stages = _Stages(inputs, goal, runtime, train, note, folder)
     with _working_in(folder), process_settings():
