@@ -17,6 +17,7 @@ from darknet_py.errors import DarknetError, warn
 from darknet_py.evaluate.validation import ValidationSet, load_validation_set
 from darknet_py.experiments.hashes import inputs_hash, short_hash
 from darknet_py.experiments.trial import refuse_torchrun
+from darknet_py.infer.runtime import Runtime
 from darknet_py.media.images import Pixels, decode_image
 from darknet_py.system.files import StrPath
 from darknet_py.system.progress import progress_bar
@@ -32,6 +33,7 @@ class Inputs:
     """A trained detector, with the dataset that it is to stay good at."""
 
     model: Model[Weights]
+    runtime: Runtime  # on which it is to be fast
     config: TrainConfig  # for all of its training, but for the plan and the weights
     dataset: Dataset  # the training images
     validation: ValidationSet
@@ -42,14 +44,14 @@ class Inputs:
         return [*self.config.data.files, self.model.plan.path, self.model.weights.path]
 
     def fingerprint(self, *more: object) -> str:
-        """A few digits that change with the model, the dataset, the seed, or any of `more`."""
+        """A few digits that change with the model, the dataset, the settings, or any of `more`."""
         learnt = hashlib.sha256()
         for arrays in self.model.weights.layers.values():
             for array in arrays.values():
                 learnt.update(array.tobytes())
         config = self.config
         facts = learnt.hexdigest(), config.plan.text(), inputs_hash(config), config.seed or 0
-        return short_hash(*facts, *more)
+        return short_hash(*facts, self.runtime.backend, self.runtime.precision, *more)
 
     def require_valid_list(self, is_deciding: bool) -> None:
         """On its own training images a model would seem to keep an accuracy that it has lost."""
@@ -63,7 +65,7 @@ class Inputs:
             warn(f"{cause}, so the table will flatter the result", data.path)
 
 
-def read_inputs(data: StrPath, model: Model[Weights], letter_box: bool, **options: Any) -> Inputs:
+def read_inputs(data: StrPath, model: Model[Weights], runtime: Runtime, **options: Any) -> Inputs:
     """`options` are fields of `TrainConfig`; one that is None keeps its default."""
     refuse_torchrun()
     data_file, plan = load_data_file(data), model.plan
@@ -78,7 +80,7 @@ def read_inputs(data: StrPath, model: Model[Weights], letter_box: bool, **option
         cause = f"its classes must be the model's, in the same order: {some_names(model.names)}"
         raise DarknetError(cause, data_file.path)
     model = model.named(names, data_file.path)
-    if letter_box and not plan.net.letter_box:
+    if runtime.letter_box and not plan.net.letter_box:
         model = replace(model, plan=plan.with_keys(["net.letter_box=1"]))
 
     dataset = load_dataset(data_file.existing("train"), plan.classes, progress_bar)
@@ -86,10 +88,11 @@ def read_inputs(data: StrPath, model: Model[Weights], letter_box: bool, **option
     if absent := [model.names[x] for x in np.flatnonzero(counts == 0)]:
         warn(f"the result will forget what has no box here: {some_names(absent)}", dataset.source)
     given = {name: value for name, value in options.items() if value is not None}
-    if given.get("precision") == "int8":  # that is how it will run, but no way to train
-        del given["precision"]
-    config = TrainConfig(data_file, model.plan, **given)
-    return Inputs(model, config, dataset, load_validation_set(data_file, plan.classes, dataset))
+    precision = "auto" if runtime.precision == "int8" else runtime.precision  # int8 cannot train
+    config = TrainConfig(data_file, model.plan, device=runtime.device, precision=precision, **given)
+    runtime = replace(runtime, calibration=runtime.calibration or dataset.source)
+    validation = load_validation_set(data_file, plan.classes, dataset)
+    return Inputs(model, runtime, config, dataset, validation)
 
 
 def timing_images(dataset: Dataset, channels: int) -> list[Pixels]:

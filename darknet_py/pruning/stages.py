@@ -13,7 +13,6 @@ from filelock import FileLock, Timeout
 
 from darknet_py.errors import DarknetError
 from darknet_py.experiments.trial import TrainFunction
-from darknet_py.infer.runtime import Runtime
 from darknet_py.nn.device.choice import choose_compute
 from darknet_py.projects.recipes.job import Job
 from darknet_py.pruning.cutter import Cutter
@@ -58,7 +57,6 @@ def prune(
     inputs: Inputs,
     name: str,
     goal: Goal,
-    runtime: Runtime,
     train: TrainFunction,
     note: Note,
     overwrite: bool = False,
@@ -70,9 +68,9 @@ def prune(
     if opaque := opaque_layers(config.plan):
         which = ", ".join(f"{layer.index} [{layer.section.name}]" for layer in opaque)
         note(f"These layers, and the channels that they read, cannot be narrowed: {which}.")
-    key = inputs.fingerprint(goal, runtime.backend, runtime.precision)
+    key = inputs.fingerprint(goal)
     folder = config.data.folder("backup") / f"{Path(stem).name}_pruning_{key}"
-    stages = _Stages(inputs, goal, runtime, train, note, folder)
+    stages = _Stages(inputs, goal, train, note, folder)
     with _working_in(folder), process_settings():
         model = stages.to_speedup(goal.speedup) if goal.speedup else stages.as_far_as_accurate()
         predictor = stages.stopwatch.predictor(model)
@@ -89,7 +87,6 @@ class _Stages:
         self,
         inputs: Inputs,
         goal: Goal,
-        runtime: Runtime,
         train: TrainFunction,
         note: Note,
         folder: Path,
@@ -102,7 +99,7 @@ class _Stages:
         self._recovery = Recovery(config, job, compute, train)
         self._epochs = goal.epochs or _LENGTH * self._recovery.usual_epochs()
         images = timing_images(inputs.dataset, model.plan.net.channels)
-        self.stopwatch = Stopwatch(model, runtime, images, compute.device.type == "cpu")
+        self.stopwatch = Stopwatch(model, inputs.runtime, images, compute.device.type == "cpu")
         self._cutter = Cutter(self._recovery, self.stopwatch)
         self._most = self._cutter.most_speedup(model)
         if self._most < (goal.speedup or 1) and not self._recovery.is_prepared(folder / "1"):

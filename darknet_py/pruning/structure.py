@@ -145,10 +145,10 @@ def residual_blocks(plan: Plan) -> list[Block]:
         is_plain_sum = layer.activation == "linear" and not layer.arrays
         is_closed = all(last_reader.get(x, x) <= layer.index for x in branch)
         has_same_shape = plan.shapes[block.first - 1] == plan.shapes[layer.index]
-        if branch and is_plain_sum and is_closed and has_same_shape:
-            if unsuitable.isdisjoint(branch):
-                blocks.append(block)
-                unsuitable.update(block.layers)  # so that no two blocks overlap
+        is_free = bool(branch) and unsuitable.isdisjoint(branch)
+        if is_free and is_plain_sum and is_closed and has_same_shape:
+            blocks.append(block)
+            unsuitable.update(block.layers)  # so that no two blocks overlap
     return blocks
 
 
