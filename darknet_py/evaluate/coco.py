@@ -21,6 +21,7 @@ class CocoScore(NamedTuple):
 
     figures: list[float]  # AP, AP50, AP75 and so on, in the report's order
     report: str
+    by_class: list[float]  # the AP of each class that was scored; -1 for one without truths
 
 
 class CocoScorer:
@@ -71,7 +72,9 @@ class CocoScorer:
             scorer.accumulate()
         with redirect_stdout(io.StringIO()) as report:
             scorer.summarize()
-        return CocoScore(scorer.stats.tolist(), report.getvalue().rstrip("\n"))
+        # Its axes are IoU threshold, recall, class, area and detections. Take all areas, 100 boxes.
+        by_class = scorer.eval["precision"][..., 0, -1].mean(axis=(0, 1)).tolist()
+        return CocoScore(scorer.stats.tolist(), report.getvalue().rstrip("\n"), by_class)
 
     def _indexed(self, annotations: list[dict[str, Any]]) -> Any:
         from pycocotools.coco import COCO

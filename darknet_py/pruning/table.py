@@ -31,11 +31,11 @@ def figures_of(predictor: Predictor, validation: ValidationSet) -> Figures:
     plan = predictor.plan
     coco = CocoScorer(plan.classes)
     score = run_validation(predictor, validation, Criteria(), coco, progress_bar).score()
-    labelled = score.truths.nonzero()[0].tolist()
+    strict, labelled = coco.score(), score.truths.nonzero()[0].tolist()
     return Figures(
-        coco.score().figures[0],
+        strict.figures[0],
         score.mean_ap,
-        {x: (coco.score([x]).figures[0], float(score.average_precision[x])) for x in labelled},
+        {x: (strict.by_class[x], float(score.average_precision[x])) for x in labelled},
         sum(layer.flops for layer in plan.layers) / 1e9,
         sum(4 * value_count(layer.arrays) for layer in plan.layers) / 1e6,
     )

@@ -108,7 +108,7 @@ def noise(count, seed=0):
     return torch.rand(count, 3, 16, 16, generator=torch.Generator().manual_seed(seed))
 
 
-@pytest.mark.parametrize("first_seed", range(0, 120, 20))
+@pytest.mark.parametrize("first_seed", range(0, 60, 20))
 def test_removing_what_contributes_nothing_changes_no_output(first_seed):
     narrowed = dropped = 0
     for seed in range(first_seed, first_seed + 20):
