@@ -7,13 +7,21 @@ from typing import Any
 
 import torch
 
+_OPTIONS: dict[str, Any] = {
+    # A pool of compiler processes would outlive the run, and our functions have only a few kernels.
+    "compile_threads": 1,
+    # Beyond these sizes, the compiler would store a formula's result between two loops.
+    "realize_opcount_threshold": 200,
+    "realize_reads_threshold": 32,
+    "realize_acc_reads_threshold": 32,
+}
+
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function` compiled whole at its first call, for tensors of any size."""
     # torch keeps only a few compilations of a function, so each caller gets a copy of its own.
     copy = FunctionType(function.__code__.replace(), function.__globals__)
-    # A pool of compiler processes would outlive the run, and our functions have only a few kernels.
-    fast = torch.compile(copy, fullgraph=True, dynamic=True, options={"compile_threads": 1})
+    fast = torch.compile(copy, fullgraph=True, dynamic=True, options=_OPTIONS)
 
     def run(*arguments: Any) -> Any:
         had_subnormals, result = _has_subnormals(), fast(*arguments)

@@ -14,18 +14,35 @@ from darknet_py.cfg.layers.weighted import BATCH_NORM_EPSILON
 from darknet_py.nn.norms.batch import CrossMoments, track_statistics
 
 
+def _exp(z: Tensor) -> Tensor:
+    """e**z for z from -30 to 20, as exact as Mish and Swish need it.
+
+    The compiler stores any result of torch's `exp` that is used twice, as a whole fp32 tensor, and
+    calls a library for it. Plain arithmetic stays in registers, and takes half the time.
+    """
+    r = z * (1 / 32)
+    growth = r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120)))))  # e**r - 1
+    for _ in range(3):  # squaring in this form does not magnify rounding errors
+        growth = growth * (growth + 2)
+    return (growth + 1).square().square()
+
+
 def _mish(z: Tensor) -> tuple[Tensor, Tensor]:
     """z * tanh(softplus(z)), written with one exponential in place of three such functions."""
-    e = z.clamp(max=20).exp()
+    bounded = z.clamp(-30, 20)
+    e = _exp(bounded)
     n = e * (e + 2)
     inverse = 1 / (n + 2)
     gate = n * inverse
-    return z * gate, gate + 4 * z.clamp(max=20) * (e * inverse) * ((e + 1) * inverse)
+    return z * gate, gate + 4 * bounded * (e * inverse) * ((e + 1) * inverse)
 
 
 def _swish(z: Tensor) -> tuple[Tensor, Tensor]:
-    gate = z.sigmoid()
-    return z * gate, gate * (1 + z * (1 - gate))
+    bounded = z.clamp(-30, 20)
+    e = _exp(bounded)
+    inverse = 1 / (e + 1)
+    gate = e * inverse
+    return z * gate, gate * (1 + bounded * inverse)
 
 
 def _leaky(z: Tensor) -> tuple[Tensor, Tensor]:
