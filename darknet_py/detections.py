@@ -14,8 +14,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from darknet_py.boxes.geometry import Floats, to_corners
-from darknet_py.boxes.scored import ScoredBoxes
+from darknet_py.boxes.scored import ScoredBoxes, for_classes
 from darknet_py.cfg.class_filter import ClassFilter, class_ids
+from darknet_py.cfg.class_thresholds import Conf, threshold_of
 from darknet_py.errors import DarknetError
 from darknet_py.media.drawing import draw_detections
 from darknet_py.media.images import (
@@ -156,14 +157,12 @@ class Detections:
                 raise DarknetError(f"{cause}, but has the shape {data[name].shape}")
         return replace(self, data=data)
 
-    def filter(self, classes: ClassFilter | None = None, conf: float = 0) -> "Detections":
+    def filter(self, classes: ClassFilter | None = None, conf: Conf = 0) -> "Detections":
         """The rows of these classes, by name or number, that score at least `conf`.
 
         A class that the detector does not have is an error. One that it has not found is none.
         """
-        if not 0 <= conf <= 1:
-            raise DarknetError(f"conf lies between 0 and 1, so it cannot be {conf!r}")
-        kept = self.confidence >= conf
+        kept = self.confidence >= for_classes(threshold_of(conf, self.names, 0), self.class_id)
         if classes is not None and self.names:
             kept &= np.isin(self.class_id, [*class_ids(classes, self.names)])
         elif classes is not None:  # without `names`, any class may be asked for
@@ -190,7 +189,7 @@ class Detections:
         It may replace another picture, but not the source image or a file of another kind.
         """
         is_file = isinstance(self.source, str | os.PathLike)
-        source = self.source if is_file else getattr(self.source, "filename", None)  # PIL's
+        source = self.source if is_file else getattr(self.source, "filename", None)
         Outputs([cast(StrPath | None, source)]).claim(path, PICTURE)
         write_image(Path(path), annotate(self._rgb(), self, captions))
 

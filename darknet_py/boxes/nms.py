@@ -1,4 +1,7 @@
-"""Non-maximum suppression, class by class, with each of Darknet's overlap measures."""
+"""Non-maximum suppression, with each of Darknet's overlap measures.
+
+A box competes with the others of its class, as in Darknet, or if `agnostic` with all of them.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,23 +16,33 @@ _BLOCK = 1024  # boxes decided at a time
 _PAIRS_AT_A_TIME = 2**17  # few enough to stay in the cache
 
 
-def suppress(found: ScoredBoxes, threshold: float, exponent: float | None = None) -> ScoredBoxes:
-    """Zero each score whose box overlaps a better one of its class by more than `threshold`.
+def best_class_only(scores: Floats) -> Floats:
+    """(N, classes) scores with 0 for all but the highest of each box."""
+    return np.where(np.arange(scores.shape[1]) == scores.argmax(axis=1)[:, None], scores, 0)
+
+
+def suppress(
+    found: ScoredBoxes, threshold: float, exponent: float | None = None, agnostic: bool = False
+) -> ScoredBoxes:
+    """Zero each score whose box overlaps a better one by more than `threshold`.
 
     With an `exponent` the overlap is DIoU's, whose distance term is raised to it.
     """
     rows, classes = np.divmod(np.flatnonzero(found.scores > 0), found.scores.shape[1])
     values = found.scores[rows, classes]
-    kept = survivors(found.boxes[rows], values, threshold, exponent, classes)
+    kept = survivors(found.boxes[rows], values, threshold, exponent, None if agnostic else classes)
     return _in_darknets_order(found, rows[kept], classes[kept], values[kept])
 
 
-def soften(found: ScoredBoxes, sigma: float, lowest_score: float) -> ScoredBoxes:
+def soften(
+    found: ScoredBoxes, sigma: float, lowest_score: float, agnostic: bool = False
+) -> ScoredBoxes:
     """Soft-NMS (Bodla et al., arXiv 1704.04503): an overlap only lowers a score."""
     classes, rows = found.scores.T.nonzero()
     values, waiting = found.scores[rows, classes], np.arange(len(rows))
-    while len(waiting):  # each round takes every class's best box, and decays the others
-        starts = np.flatnonzero(np.diff(classes[waiting], prepend=-1))
+    groups = np.zeros_like(classes) if agnostic else classes
+    while len(waiting):  # each round takes every group's best box, and decays the others
+        starts = np.flatnonzero(np.diff(groups[waiting], prepend=-1))
         counts = np.diff(starts, append=len(waiting))
         highest = np.maximum.reduceat(values[waiting], starts).repeat(counts)
         tied = np.flatnonzero(values[waiting] == highest)

@@ -3,9 +3,18 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from darknet_py.boxes.geometry import Floats
+from darknet_py.cfg.class_thresholds import ByClass, Threshold
 from darknet_py.cfg.layers.heads import FIRST_CLASS, OBJECTNESS
+
+
+def for_classes(thresh: Threshold, classes: NDArray[np.intp] | slice = slice(None)) -> Floats:
+    """What to compare scores with: the (N,) of these `classes`, or else the (N, classes) of all."""
+    if isinstance(thresh, ByClass):
+        return np.array(thresh.values, np.float32)[classes]
+    return np.array(thresh, np.float32)
 
 
 class ScoredBoxes(NamedTuple):
@@ -19,6 +28,11 @@ class ScoredBoxes(NamedTuple):
         """From (N, 5 + classes) rows of box, objectness and class probabilities."""
         scores = rows[:, OBJECTNESS, None] * rows[:, FIRST_CLASS:]
         return cls(rows[:, :OBJECTNESS], scores * (scores > thresh))
+
+    def above(self, thresh: Threshold) -> "ScoredBoxes":
+        """Without the scores that do not exceed `thresh`, and the boxes left with none."""
+        scores = self.scores * (self.scores > for_classes(thresh))
+        return ScoredBoxes(self.boxes[scores.any(axis=1)], scores[scores.any(axis=1)])
 
     @classmethod
     def from_truths(cls, truths: Floats, classes: int) -> "ScoredBoxes":

@@ -43,10 +43,11 @@ class Finds(NamedTuple):
         return Finds(self.corners[chosen], self.classes[chosen], self.scores[chosen])
 
 
-def join_views(found: list[Finds], windows: Windows) -> Finds:
-    """One box for each object, with its best score.
+def join_views(found: list[Finds], windows: Windows, agnostic: bool = False) -> Finds:
+    """One box for each object, with its best score and the class of that score.
 
     `found` has an entry for each of the (V, 4) `windows`: the tiles, and last the whole image.
+    Only if `agnostic` can boxes of different classes be one object.
     """
     tile, whole = windows[0, 2:] - windows[0, :2], found[-1]
     is_large = (from_corners(whole.corners)[:, 2:] / tile).max(axis=1) > _LARGE
@@ -60,7 +61,7 @@ def join_views(found: list[Finds], windows: Windows) -> Finds:
     inner = windows + inwards * margins
     is_cut = inwards * (parts.corners - inner[views]) < 0
 
-    objects = _group(_matches(found, windows), views)
+    objects = _group(_matches(found, windows, agnostic), views)
     detail = tile[0] / (windows[:, 2] - windows[:, 0])
     joined, is_unfinished = _merge(parts, objects, is_cut, detail[views])
 
@@ -72,7 +73,7 @@ def join_views(found: list[Finds], windows: Windows) -> Finds:
     return joined.where(~is_refuted)
 
 
-def _matches(found: list[Finds], windows: Windows) -> list[list[int]]:
+def _matches(found: list[Finds], windows: Windows, agnostic: bool) -> list[list[int]]:
     """The pairs of boxes that agree, the surest first. Boxes are numbered through all views."""
     starts = np.cumsum([0, *(len(own.scores) for own in found)])
     pairs, strengths = [np.zeros((0, 2), np.intp)], [np.zeros(0)]
@@ -80,7 +81,8 @@ def _matches(found: list[Finds], windows: Windows) -> list[list[int]]:
         rows, boxes = _shown(found[first], shared)
         other_rows, other_boxes = _shown(found[second], shared)
         ious = pairwise_iou(boxes, other_boxes)
-        ious *= found[first].classes[rows, None] == found[second].classes[other_rows]
+        if not agnostic:
+            ious *= found[first].classes[rows, None] == found[second].classes[other_rows]
         agreeing = (ious > _AGREEMENT).nonzero()
         rows, other_rows = rows[agreeing[0]], other_rows[agreeing[1]]
         pairs.append(np.column_stack([starts[first] + rows, starts[second] + other_rows]))
@@ -129,8 +131,9 @@ def _merge(
     """
     count = objects.max(initial=-1) + 1
     classes, scores = np.zeros(count, np.intp), np.zeros(count, np.float32)
-    classes[objects] = parts.classes
     np.maximum.at(scores, objects, parts.scores)
+    is_best = parts.scores == scores[objects]
+    classes[objects[is_best]] = parts.classes[is_best]
     is_credible = parts.scores >= _CREDIBLE * scores[objects]
     parts, objects = parts.where(is_credible), objects[is_credible]
     is_cut, detail = is_cut[is_credible], detail[is_credible]

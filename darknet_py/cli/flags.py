@@ -6,7 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from darknet_py.cfg.class_thresholds import TypedThreshold
 from darknet_py.cfg.net import MAX_SIDE
+from darknet_py.errors import DarknetError
 from darknet_py.infer.backends.table import BACKENDS, PRECISIONS
 from darknet_py.system.paths import locate
 
@@ -38,6 +40,13 @@ def _points(text: str) -> float:
     if points == 1:
         raise ArgumentTypeError("needs 0, or at least 2")
     return points
+
+
+def _thresholds(text: str) -> TypedThreshold:
+    try:
+        return TypedThreshold.parse(text)
+    except DarknetError as error:
+        raise ArgumentTypeError(error.cause) from None
 
 
 def _gpu_indices(text: str) -> str:
@@ -92,7 +101,13 @@ FLAGS: dict[str, dict[str, Any]] = {
     "compile": _switch("compile the training step even if the run is too short to repay it"),
     "tensorboard": _switch("write TensorBoard's events beside the weights"),
     "workers": _value(_ranged(int, 0, 256, "0 to 256"), None, "N", "processes that load images"),
-    "thresh": _value(_fraction, 0.25, "SCORE", "the score from which a detection counts"),
+    "thresh": {
+        "type": _thresholds,
+        "default": TypedThreshold(),
+        "metavar": "SCORE",
+        "help": "the score above which a detection counts; classes may have their own, as in "
+        "0.25,mask=0.58 (default: 0.25, in detect 0.24)",
+    },
     "iou_thresh": _value(_fraction, 0.5, "IOU", "the overlap from which a detection is true"),
     "points": _value(_points, 0, "N", "recall points: 101 for COCO, 11 for VOC 2007, 0 for all"),
     "nms_thresh": _value(
@@ -102,6 +117,7 @@ FLAGS: dict[str, dict[str, Any]] = {
         "the overlap above which the weaker of two boxes goes; 1 keeps all "
         "(default: 0.45, in valid 0.6, in recall 0.4)",
     ),
+    "agnostic": _switch("give each box only its best class, and let NMS work across classes"),
     "hier": _value(
         _fraction,
         None,

@@ -10,6 +10,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
+from darknet_py.cfg.class_thresholds import DEFAULT_THRESH
 from darknet_py.cfg.sections import shorthand
 from darknet_py.cli.flags import (
     DEVICE_FLAGS,
@@ -249,5 +250,6 @@ def _parser(name: str, command: Command) -> ArgumentParser:
         parser.add_argument(
             f"-{flag}", **(settings if flag in own else {**settings, "help": SUPPRESS})
         )
-    parser.set_defaults(**{"reads_labels": False, **command.defaults})
+    parser.set_defaults(reads_labels=False, default_thresh=DEFAULT_THRESH)
+    parser.set_defaults(**command.defaults)
     return parser

@@ -74,7 +74,8 @@ def chosen_classes(arguments: Namespace, project: Project) -> frozenset[int] | N
 
 def load_predictor(arguments: Namespace, project: Project) -> Predictor:
     classes = chosen_classes(arguments, project)
-    settings = DetectionSettings(runtime_of(arguments, project.data), arguments.nms_thresh, classes)
+    runtime = runtime_of(arguments, project.data)
+    settings = DetectionSettings(runtime, arguments.nms_thresh, classes, arguments.agnostic)
     engine = load_engine(arguments, project)
     if arguments.reads_labels:
         engine = in_dataset_order(engine, project.model.names, project.names, project.data.path)

@@ -11,7 +11,9 @@ _TRAIN = (
     "host", *_DEVICE,
 )  # fmt: skip
 _TRIAL = ("seed", "workers", "cache", "compile", *_DEVICE)
-_DETECT = ("width", "height", "tile", "nms_thresh", "classes", "hier", "letter_box", *_RUNTIME)
+_DETECT = (
+    "width", "height", "tile", "nms_thresh", "agnostic", "classes", "hier", "letter_box", *_RUNTIME,
+)  # fmt: skip
 _TEST = (
     "thresh", "ext_output", "out", "save_dir", "no_captions", "save_labels", "overwrite",
     "dont_show", *_DETECT,
@@ -31,8 +33,8 @@ _INIT = (
     *_DEVICE,
 )  # fmt: skip
 _EXPORT = (
-    "names", "width", "height", "layout", "nms", "thresh", "nms_thresh", "letter_box", "precision",
-    "calibrate", "batch", "opset", "tensorrt", "overwrite",
+    "names", "width", "height", "layout", "nms", "thresh", "nms_thresh", "agnostic", "letter_box",
+    "precision", "calibrate", "batch", "opset", "tensorrt", "overwrite",
 )  # fmt: skip
 _TRAINED = "obj.data yolov4-tiny-obj.cfg backup/yolov4-tiny-obj_best.weights"
 _CLASSIFIER = "animals.data animals.cfg backup/animals_final.weights"
@@ -142,7 +144,7 @@ COMMANDS = {
         _TEST,
         "cfg/yolov4.cfg yolov4.weights dog.jpg -ext_output",
         "detect:run",
-        defaults={"data": None, "thresh": 0.24},  # Darknet's own default differs here
+        defaults={"data": None, "default_thresh": 0.24},  # Darknet's own default differs here
     ),
     "classifier train": Command(
         "Train a classifier, such as a backbone for a detector.",

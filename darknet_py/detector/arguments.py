@@ -1,9 +1,13 @@
 """Checks the arguments of `Detector`, as the parser checks the flags of the command line."""
 
+import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+import reprlib
+from collections.abc import Iterable, Iterator, KeysView, Mapping, Set
 from contextlib import contextmanager
-from numbers import Integral, Real
+from numbers import Integral
+
+import numpy as np
 
 from darknet_py.cfg.sections import shorthand
 from darknet_py.errors import DarknetError
@@ -29,24 +33,58 @@ def naming_arguments() -> Iterator[None]:
     except DarknetError as error:
         flags = rf"(?<= )({'|'.join(_ARGUMENT_FOR_FLAG)})\b"
         error.cause = re.sub(flags, lambda flag: _ARGUMENT_FOR_FLAG[flag[0]], error.cause)
-        if override := re.fullmatch(r"-set (.*?)=(.*)", str(error.where)):
-            error.where = f"set={{{override[1]!r}: {override[2]}}}"
         error.args = error.cause, error.where
         raise
 
 
-def require_fractions(**thresholds: object) -> None:
-    for name, value in thresholds.items():
-        if not (isinstance(value, Real) and 0 <= float(value) <= 1):
-            raise DarknetError(f"{name} lies between 0 and 1, so it cannot be {value!r}")
+def require_path(name: str, path: object) -> None:
+    _require(isinstance(path, str | os.PathLike), name, "a path", path)
+
+
+def require_paths(**paths: object) -> None:
+    """Each may also be None."""
+    for name, path in paths.items():
+        if path is not None:
+            require_path(name, path)
+
+
+def require_switches(**switches: object) -> None:
+    """Any text would count as on, even "false"."""
+    for name, value in switches.items():
+        _require(
+            value is None or isinstance(value, Integral | np.bool_), name, "True or False", value
+        )
+
+
+def require_texts(**texts: object) -> None:
+    for name, text in texts.items():
+        _require(isinstance(text, str), name, "a str", text)
+
+
+def require_functions(**functions: object) -> None:
+    """Each may also be None."""
+    for name, function in functions.items():
+        _require(function is None or callable(function), name, "a function", function)
+
+
+def require_names(names: object) -> None:
+    """A set has no order in which to number the classes."""
+    is_ordered = isinstance(names, Iterable) and not isinstance(names, Set | bytes)
+    is_right = is_ordered or isinstance(names, os.PathLike | KeysView | None)
+    _require(is_right, "names", "a file's path, a list or a dict", names)
+
+
+def _require(is_right: bool, name: str, wanted: str, value: object) -> None:
+    if not is_right:
+        raise DarknetError(f"{name} is {wanted}, not {reprlib.repr(value)}")
 
 
 def require_counts(**counts: object) -> None:
     """Each may also be None."""
     for name, count in counts.items():
         is_whole = isinstance(count, Integral) and not isinstance(count, bool)
-        if not (count is None or (is_whole and 0 <= count < 2**63)):  # type: ignore[operator]
-            raise DarknetError(f"{name} is a whole number, 0 or more, not {count!r}")
+        is_right = count is None or (is_whole and 0 <= count < 2**63)  # type: ignore[operator]
+        _require(is_right, name, "a whole number, 0 or more", count)
 
 
 def cfg_overrides(keys: Mapping[str, object] | None, **net: int | None) -> list[str]:
@@ -54,7 +92,10 @@ def cfg_overrides(keys: Mapping[str, object] | None, **net: int | None) -> list[
     if not isinstance(keys, Mapping | None):
         raise DarknetError(f'set is a dict, such as {{"net.batch": 16}}, not {keys!r}')
     require_counts(**net)
-    overrides = [f"{key}={cfg_text(value)}" for key, value in (keys or {}).items()]
+    overrides: list[str] = [
+        shorthand(f"{key}={cfg_text(value)}", f"set={ {key: value} }")
+        for key, value in (keys or {}).items()
+    ]
     given = [f"{key}={value}" for key, value in net.items() if value is not None]
     return overrides + [shorthand(f"net.{argument}", argument) for argument in given]
 

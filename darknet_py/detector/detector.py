@@ -8,21 +8,27 @@ from functools import partial
 from numbers import Integral
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, overload
+from typing import TYPE_CHECKING, Any, cast, overload
 
 from darknet_py.cfg.class_filter import ClassFilter, class_ids
-from darknet_py.cfg.class_names import matching_classes
+from darknet_py.cfg.class_names import matching_classes, some_names
+from darknet_py.cfg.class_thresholds import DEFAULT_THRESH, Conf, require_fraction, threshold_of
 from darknet_py.cfg.data_file import DataFile, Names, is_data_file, load_data_file
 from darknet_py.detections import Detections, shown
 from darknet_py.detector.arguments import (
     cfg_overrides,
     naming_arguments,
     require_counts,
-    require_fractions,
+    require_functions,
+    require_names,
+    require_path,
+    require_paths,
+    require_switches,
+    require_texts,
     size_overrides,
 )
 from darknet_py.detector.sources import model_of, with_names
-from darknet_py.errors import DarknetError, warn
+from darknet_py.errors import DarknetError, counted, warn
 from darknet_py.evaluate.coco import coco_scorer
 from darknet_py.evaluate.mean_ap import Criteria
 from darknet_py.evaluate.report.files import ReportFiles
@@ -37,7 +43,8 @@ from darknet_py.infer.renumbered import in_dataset_order
 from darknet_py.infer.runtime import Runtime
 from darknet_py.infer.settings import DetectionSettings, Trained, with_hier
 from darknet_py.infer.stream import StreamSource, stream_detections
-from darknet_py.media.images import ImageSource, decode_source, image_size, source_name
+from darknet_py.media.images import decode_source, image_size, source_name
+from darknet_py.media.sources import GivenImage, rereadable
 from darknet_py.projects.unlisted import warn_of_unlisted_images
 from darknet_py.system.files import StrPath
 from darknet_py.system.paths import locate
@@ -65,8 +72,9 @@ class Detector:
     and names; or a `Network`, whose weights are copied as they are now.
     `names` is a .names or .data file, a list, or a dict by class number. Without any, classes go by
     number. `nms` is the overlap above which a box is suppressed, and `classes` are the only ones to
-    find, by name or number. `set` overrides cfg keys, as in {"yolo.nms_kind": "diounms"}. The other
-    arguments are the command line's flags of the same names.
+    find, by name or number. `agnostic` gives a box only its best class, and suppresses across
+    classes. `set` overrides cfg keys, as in {"yolo.nms_kind": "diounms"}. The other arguments are
+    the command line's flags of the same names.
     """
 
     @naming_arguments()
@@ -81,6 +89,7 @@ class Detector:
         tile: int | None = None,
         nms: float | None = None,
         classes: ClassFilter | None = None,
+        agnostic: bool = False,
         hier: float | None = None,
         set: Mapping[str, object] | None = None,
         device: "str | torch.device" = "auto",
@@ -90,7 +99,11 @@ class Detector:
         calibrate: StrPath | None = None,
     ) -> None:
         if hier is not None:
-            require_fractions(hier=hier)
+            require_fraction("hier", hier)
+        require_paths(weights=weights, calibrate=calibrate)
+        require_names(names)
+        require_switches(letter_box=letter_box)
+        require_texts(backend=backend, precision=precision)
         overrides = cfg_overrides(set, width=width, height=height, tile=tile)
         self._cfg, model = model_of(cfg, weights, overrides)
         data = load_data_file(names) if is_data_file(names) else None
@@ -102,47 +115,80 @@ class Detector:
         self._plan, self.names = with_hier(model.plan, hier), model.names
         calibration = Path(calibrate) if calibrate else None
         runtime = Runtime(str(device), precision, backend, calibration, letter_box)
-        self._settings = self._adjusted(DetectionSettings(runtime), nms, classes)
+        self._settings = self._adjusted(DetectionSettings(runtime), nms, classes, agnostic)
         self._loaded: tuple[Engine, Trained] | None = None
         self.weights: Path | None = None  # their file
         if model.weights:
             has_file = weights is not None or isinstance(cfg, str | os.PathLike)
             self._load(model.weights, model.weights.path if has_file else None)
 
+    def __repr__(self) -> str:
+        """The model and its classes, and the settings that are not the defaults."""
+        net, settings = self._plan.net, self._settings
+        weights = self.weights or ("a Network's" if self._loaded else "none yet")
+        facts = {
+            "weights": weights,
+            "input": f"{net.width}x{net.height}{', letterboxed' * (net.letter_box or settings.runtime.letter_box)}",
+            "names": f"{some_names(self.names)}",
+            "tile": net.tile or None,
+            "classes": settings.classes
+            and some_names([self.names[c] for c in sorted(settings.classes)]),
+            "nms": settings.nms_thresh,
+            "agnostic": settings.agnostic or None,
+            **{
+                key: value
+                for key in ("device", "backend", "precision")
+                if (value := getattr(settings.runtime, key)) != "auto"
+            },
+        }
+        lines = [f"  {key}: {value}" for key, value in facts.items() if value is not None]
+        return "\n".join(
+            [f"Detector {self._plan.name}, {counted(len(self.names), 'class')}", *lines]
+        )
+
     @overload
     def __call__(
         self,
-        source: ImageSource,
-        conf: float = ...,
+        source: GivenImage,
+        conf: Conf = ...,
         nms: float | None = ...,
         classes: ClassFilter | None = ...,
+        *,
+        agnostic: bool | None = ...,
     ) -> Detections: ...
 
     @overload
     def __call__(
         self,
-        source: list[ImageSource] | tuple[ImageSource, ...],
-        conf: float = ...,
+        source: list[GivenImage] | tuple[GivenImage, ...],
+        conf: Conf = ...,
         nms: float | None = ...,
         classes: ClassFilter | None = ...,
+        *,
+        agnostic: bool | None = ...,
     ) -> list[Detections]: ...
 
     def __call__(
         self,
-        source: ImageSource | list[ImageSource] | tuple[ImageSource, ...],
-        conf: float = 0.25,
+        source: GivenImage | list[GivenImage] | tuple[GivenImage, ...],
+        conf: Conf = DEFAULT_THRESH,
         nms: float | None = None,
         classes: ClassFilter | None = None,
+        *,
+        agnostic: bool | None = None,
     ) -> Detections | list[Detections]:
-        """`detector test` on a path, a file's bytes, a BGR array or a PIL image, or on a list.
+        """`detector test` on an image. A list of them, or a batch in one array, gives a list.
 
-        `conf` is the lowest score to keep. `nms` and `classes` replace the detector's own.
+        An image is a path, an open file, a file's bytes, a PIL image, a (H, W, 3) array in BGR
+        order or a (3, H, W) tensor in RGB order. `conf` is the score to exceed, or a dict of them
+        by class. `nms`, `classes` and `agnostic` replace the detector's own.
         """
-        require_fractions(conf=conf)
-        predictor, results = self._predictor(nms, classes), []
-        sources = source if isinstance(source, list | tuple) else [source]
+        thresh = threshold_of(conf, self.names)
+        predictor, results = self._predictor(nms, classes, agnostic), []
+        is_batch = isinstance(source, list | tuple) or getattr(source, "ndim", 0) == 4
+        sources = [*map(rereadable, cast(Any, source if is_batch else [source]))]
         read = partial(decode_source, channels=self._plan.net.channels)
-        with closing(predictor.stream(sources, read, conf, ahead=len(sources) > 1)) as outcomes:
+        with closing(predictor.stream(sources, read, thresh, ahead=len(sources) > 1)) as outcomes:
             for one, outcome in outcomes:
                 if isinstance(outcome, DarknetError):
                     raise outcome
@@ -150,15 +196,16 @@ class Detector:
                     warn(outcome.flaw, source_name(one))
                 found, size = shown(outcome.found, self.names), image_size(outcome.image)
                 results.append(Detections.from_scored(found, *size, self.names, one))
-        return results if isinstance(source, list | tuple) else results[0]
+        return results if is_batch else results[0]
 
     def stream(
         self,
         source: StreamSource,
-        conf: float = 0.25,
+        conf: Conf = DEFAULT_THRESH,
         nms: float | None = None,
         classes: ClassFilter | None = None,
         *,
+        agnostic: bool | None = None,
         track: bool = False,
         lines: GivenLines = (),
         fps: float | None = None,
@@ -171,9 +218,9 @@ class Detector:
         `track` gives each object a `track_id`, and each result the `counts` so far. `lines` are
         (x1, y1, x2, y2) in pixels, whose crossings are counted; they turn `track` on.
         """
-        require_fractions(conf=conf)
-        predictor = self._predictor(nms, classes)
-        return stream_detections(predictor, source, self.names, conf, track, lines, fps, insecure)
+        require_switches(track=track, insecure=insecure)
+        thresh, predictor = threshold_of(conf, self.names), self._predictor(nms, classes, agnostic)
+        return stream_detections(predictor, source, self.names, thresh, track, lines, fps, insecure)
 
     @naming_arguments()
     def train(
@@ -199,7 +246,11 @@ class Detector:
         from darknet_py.train.distributed.launch import train
         from darknet_py.train.reporting.progress import ProgressView
 
+        require_path("data", data)
+        require_paths(weights=weights)
+        require_switches(clear=clear, map=map, progress=progress)
         require_counts(seed=seed, workers=workers)
+        require_functions(on_iteration=on_iteration, on_evaluation=on_evaluation)
         own = self._own_weights("train") if self._loaded else None
         runtime = self._settings.runtime
         with ExitStack() as stack:
@@ -234,9 +285,10 @@ class Detector:
         data: StrPath,
         *,
         iou_thresh: float = 0.5,
-        conf: float = 0.25,
+        conf: Conf = DEFAULT_THRESH,
         nms: float | None = None,
         classes: ClassFilter | None = None,
+        agnostic: bool | None = None,
         points: int = 0,
         coco: bool | StrPath = False,
         exif: str | None = None,
@@ -251,13 +303,19 @@ class Detector:
         page of the errors to write, and `out` a JSON file with the same facts.
         `exif` is "upright" or "stored": how the `coco` file's boxes were drawn on rotated photos.
         """
-        require_fractions(conf=conf, iou_thresh=iou_thresh)
+        require_path("data", data)
+        require_paths(
+            valid=valid, report=report, out=out, coco=None if isinstance(coco, bool) else coco
+        )
+        require_switches(overwrite=overwrite)
+        require_fraction("iou_thresh", iou_thresh)
         if not isinstance(points, Integral) or points < 0 or points == 1:
-            raise DarknetError(f"points is 0, or a count such as 11 or 101, not {points}")
-        if exif not in (None, "upright", "stored"):
+            raise DarknetError(f"points is 0, or a count such as 11 or 101, not {points!r}")
+        if not isinstance(exif, str | None) or exif not in (None, "upright", "stored"):
             raise DarknetError(f'exif is "upright" or "stored", not {exif!r}')
         data_file = load_data_file(data)
-        predictor, names = self._predictor_for(data_file, nms, classes)
+        predictor, names = self._predictor_for(data_file, nms, classes, agnostic)
+        criteria = Criteria(iou_thresh, threshold_of(conf, names), points)
         if not (valid or "valid" in data_file.entries):
             warn("there is no line valid=, so this scores the training images", data_file.path)
         source = locate(os.fspath(valid)) if valid else None
@@ -266,7 +324,6 @@ class Detector:
         scorer = coco_scorer(annotations, validation.dataset.images, names, exif) if coco else None
         inputs = [*data_file.files, self._plan.path, self.weights, annotations]
         files = ReportFiles(report, out, validation.dataset, inputs, overwrite)
-        criteria = Criteria(iou_thresh, conf, points)
         score = evaluate_in_detail(
             predictor, validation, criteria, names, scorer, progress=progress_bar
         )
@@ -280,7 +337,8 @@ class Detector:
         *,
         size: int | tuple[int, int] | None = None,
         nms: bool | float = False,
-        conf: float = 0.25,
+        conf: Conf = DEFAULT_THRESH,
+        agnostic: bool | None = None,
         precision: str = "fp32",
         calibrate: StrPath | None = None,
         layout: str = "darknet",
@@ -292,19 +350,30 @@ class Detector:
         """`export`: write a .onnx, .xml (OpenVINO) or .param (ncnn) model with all the classes.
 
         `size` is one side of its input, or (width, height). `nms` puts NMS in the graph, and may be
-        its overlap. `overwrite` is needed only to replace a model that another program wrote.
-        `tensorrt` writes int8 by TensorRT's rules.
+        its overlap; `conf` and `agnostic` then hold there. `overwrite` is needed only to replace a
+        model that another program wrote. `tensorrt` writes int8 by TensorRT's rules.
         """
         weights = self._own_weights("export")
-        require_fractions(conf=conf, nms=nms)
+        require_path("path", path)
+        require_paths(calibrate=calibrate)
+        require_switches(tensorrt=tensorrt, overwrite=overwrite)
+        require_texts(precision=precision, layout=layout)
+        thresh = threshold_of(conf, self.names)
         plan = self._plan.with_keys([] if size is None else size_overrides(size))
-        overlap = self._predictor().overlap(NMS_THRESH) if nms is True else nms
+        predictor = self._predictor(None if isinstance(nms, bool) else nms, agnostic=agnostic)
         runtime = self._settings.runtime
-        thresholds = Thresholds(conf, overlap) if nms else None
+        thresholds = Thresholds(thresh, predictor.overlap(NMS_THRESH), predictor.agnostic)
+        if not nms and (agnostic or thresh != DEFAULT_THRESH):
+            warn("conf and agnostic hold only in a model with NMS; add nms=True", path)
         images = Path(calibrate) if calibrate else runtime.calibration
         layout_settings = layout, batch, opset, tensorrt
         settings = Export(
-            precision, thresholds, runtime.letter_box, images, overwrite, *layout_settings
+            precision,
+            thresholds if nms else None,
+            runtime.letter_box,
+            images,
+            overwrite,
+            *layout_settings,
         )
         export_model(plan, weights, self.names, Path(path), settings)
         return Path(path)
@@ -334,15 +403,21 @@ class Detector:
         write_weights(path, layers, weights.seen, weights.version)
         return path
 
-    def _predictor(self, nms: float | None = None, classes: ClassFilter | None = None) -> Predictor:
-        """The predictor for one call, which may have its own `nms` and `classes`."""
-        return self._adjusted(self._settings, nms, classes).predictor(*self._require_loaded())
+    def _predictor(
+        self,
+        nms: float | None = None,
+        classes: ClassFilter | None = None,
+        agnostic: bool | None = None,
+    ) -> Predictor:
+        """The predictor for one call, which may have settings of its own."""
+        settings = self._adjusted(self._settings, nms, classes, agnostic)
+        return settings.predictor(*self._require_loaded())
 
     def _predictor_for(
-        self, data: DataFile, nms: float | None, classes: ClassFilter | None
+        self, data: DataFile, nms: float | None, classes: ClassFilter | None, agnostic: bool | None
     ) -> tuple[Predictor, list[str]]:
         """The predictor that numbers the classes as a dataset does, and the dataset's names."""
-        predictor, model, names = self._predictor(nms), self._named, self.names
+        predictor, model, names = self._predictor(nms, agnostic=agnostic), self._named, self.names
         if "names" in data.entries:
             names = data.names() if model else data.class_names(self._plan)
         if model and names != self.names and not model.accepts(names):
@@ -355,11 +430,17 @@ class Detector:
         return predictor, names
 
     def _adjusted(
-        self, settings: DetectionSettings, nms: float | None, classes: ClassFilter | None
+        self,
+        settings: DetectionSettings,
+        nms: float | None,
+        classes: ClassFilter | None,
+        agnostic: bool | None,
     ) -> DetectionSettings:
         if nms is not None:
-            require_fractions(nms=nms)
-            settings = replace(settings, nms_thresh=nms)
+            settings = replace(settings, nms_thresh=require_fraction("nms", nms))
+        if agnostic is not None:
+            require_switches(agnostic=agnostic)
+            settings = replace(settings, agnostic=bool(agnostic))
         if classes is not None:
             settings = replace(settings, classes=_class_numbers(classes, self.names))
         return settings

@@ -1,6 +1,6 @@
 """Darknet's mean average precision, at one IoU threshold."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,19 +9,21 @@ from numpy.typing import NDArray
 
 from darknet_py.boxes.geometry import Floats
 from darknet_py.boxes.overlaps import overlap_blocks
-from darknet_py.boxes.scored import ScoredBoxes
+from darknet_py.boxes.scored import ScoredBoxes, for_classes
+from darknet_py.cfg.class_thresholds import DEFAULT_THRESH, ByClass, Threshold
 
 Ints = NDArray[np.intp]
 Bools = NDArray[np.bool_]
 NO_TRUTH = -1
 _CURVE_POINTS = 101
+_CLASSES_SHOWN = 20
 
 
 class Criteria(NamedTuple):
     """The thresholds and the method of a scoring."""
 
     iou_thresh: float = 0.5  # the overlap above which a detection matches a truth
-    thresh: float = 0.25  # the score from which TP and FP are counted; AP ignores it
+    thresh: Threshold = DEFAULT_THRESH  # above which TP and FP are counted; AP ignores it
     points: int = 0  # recall points to average over; 0 takes the whole area
 
 
@@ -53,6 +55,27 @@ class Score:
     iou_sum: float  # over the true positives
     class_ids: Ints  # the classes that were scored: all, unless a filter chose some
     coco: list[float] | None = None  # COCO's twelve figures, if they were asked for
+
+    def __repr__(self) -> str:
+        return self.table([str(number) for number in range(len(self.truths))])
+
+    def table(self, names: Sequence[str]) -> str:
+        """The main figures, and those of the first classes that have truths or detections."""
+        thresh, counts = self.criteria.thresh, self.truths + self.false_positives
+        at = "each class's threshold" if isinstance(thresh, ByClass) else f"{thresh:g}"
+        lines = [
+            f"mAP@{self.criteria.iou_thresh:g} {self.mean_ap:.2%}; at {at}: "
+            f"precision {self.precision:.1%}, recall {self.recall:.1%}, F1 {self.f1:.1%}",
+            *([f"COCO's AP {self.coco[0]:.2%}"] if self.coco else []),
+            f"{'AP':>8}{'truths':>8}{'TP':>8}{'FP':>8}",
+        ]
+        listed = self.class_ids[counts[self.class_ids] > 0]
+        for c in listed[:_CLASSES_SHOWN]:
+            tally = f"{self.truths[c]:8}{self.true_positives[c]:8}{self.false_positives[c]:8}"
+            lines.append(f"{self.average_precision[c]:8.1%}{tally}  {names[c]}")
+        if others := len(self.class_ids) - len(listed[:_CLASSES_SHOWN]):
+            lines.append(f"  and {others} more")
+        return "\n".join(lines)
 
     @property
     def mean_ap(self) -> float:
@@ -106,7 +129,7 @@ def match_image(found: ScoredBoxes, truths: Floats, criteria: Criteria) -> Match
     truth, iou = best_truths(boxes, classes, truths, criteria.iou_thresh)
     # Darknet counts in array order, so a faint detection can take a truth from a confident one.
     is_first = is_first_at_its_truth(truth, np.arange(len(truth)))
-    is_confident = scores > criteria.thresh
+    is_confident = scores > for_classes(criteria.thresh, classes)
     is_true, is_false = is_confident & is_first, is_confident & ~is_first
     return Matches(boxes, classes, scores, truth, iou, is_first, is_true, is_false)
 

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 
+from darknet_py.cfg.class_thresholds import ByClass
 from darknet_py.evaluate.confusion import NOTHING, Confusion
 from darknet_py.evaluate.mean_ap import Score
 from darknet_py.media.figures import plain_text
@@ -62,9 +63,8 @@ def confusion_figure(confusion: Confusion, names: Sequence[str]) -> Figure:
     axes.set_yticks(range(len(shown)), labels, size=size, family=font)
     axes.set(xlabel="detected as", ylabel="labelled as")
     iou_thresh, thresh, _ = confusion.criteria
-    title = (
-        f"Score above {thresh:g}, IoU above {iou_thresh:g}\nThe diagonal is TP = {counts.trace()}"
-    )
+    least = "its class's threshold" if isinstance(thresh, ByClass) else f"{thresh:g}"
+    title = f"Score above {least}, IoU above {iou_thresh:g}\nThe diagonal is TP = {counts.trace()}"
     if len(occurrences) > _MOST_CLASSES:
         title += f", in the {_MOST_CLASSES} commonest of {len(occurrences)} classes"
     axes.set_title(title)

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet_py.boxes.geometry import Floats, from_corners, to_corners
-from darknet_py.boxes.nms import survivors
-from darknet_py.boxes.scored import ScoredBoxes
+from darknet_py.boxes.nms import best_class_only, survivors
+from darknet_py.boxes.scored import ScoredBoxes, for_classes
+from darknet_py.cfg.class_thresholds import lowest
 from darknet_py.cfg.layers.heads import OBJECTNESS
 from darknet_py.cfg.plan import Plan
 from darknet_py.errors import DarknetError, warn
@@ -132,10 +133,16 @@ def nms_agrees(plan: Plan, outputs: list[Floats], thresholds: Thresholds) -> boo
     """Whether the model's `detections` are what our NMS keeps of its `boxes` and `scores`."""
     detections, count, unmatched = outputs[0], 0, 0
     for image, (corners, scores) in enumerate(zip(*outputs[1:], strict=True)):
+        if thresholds.agnostic:
+            scores = best_class_only(scores)
         best = np.argsort(-scores.ravel(), kind="stable")[:MOST_CANDIDATES]
-        rows, classes = np.divmod(best[scores.ravel()[best] > thresholds.score], plan.classes)
+        rows, classes = np.divmod(
+            best[scores.ravel()[best] > lowest(thresholds.score)], plan.classes
+        )
         boxes, values = from_corners(corners[rows]), scores[rows, classes]
-        kept = survivors(boxes, values, thresholds.overlap, plan.heads[-1].nms_exponent, classes)
+        groups = None if thresholds.agnostic else classes
+        kept = survivors(boxes, values, thresholds.overlap, plan.heads[-1].nms_exponent, groups)
+        kept = kept[values[kept] > for_classes(thresholds.score, classes[kept])]
         count += len(kept)
         unmatched += len(np.setxor1d(values[kept], detections[detections[:, 0] == image, 5]))
     return unmatched <= 0.01 * count  # an overlap at the threshold may round either way

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from darknet_py.cfg.class_thresholds import ByClass, Threshold, default_of
 from darknet_py.cfg.plan import Plan
 from darknet_py.errors import DarknetError
 from darknet_py.graph.builder import Dimensions
@@ -14,7 +15,9 @@ from darknet_py.graph.nms import Thresholds
 from darknet_py.graph.schema import model_class
 
 LAYOUTS = ("darknet", "ultralytics")
-FORMAT_VERSION = 1  # also that of the files of 0.2.0 and 0.3.0, which do not state it
+# 2 added thresholds by class and NMS across classes. A model without either is still written as 1,
+# which earlier releases run. The files of 0.2.0 and 0.3.0 state no version, and are 1.
+FORMAT_VERSIONS = (1, 2)
 
 _OWN_KEYS = {"names", "colours", "resize", "interpolation"}  # every release has written these
 _STRIDE = 32  # Ultralytics pads images to a multiple of this, if a model takes any size
@@ -75,7 +78,7 @@ class Interface:
         """The description for other programs. docs/export.md explains each key."""
         fit = "letterbox" if self.letter_box else "stretch"
         facts: dict[str, object] = {
-            "format_version": FORMAT_VERSION,
+            "format_version": 1,
             "names": list(self.names),
             "width": self.width,
             "height": self.height,
@@ -99,7 +102,12 @@ class Interface:
             facts["soft_nms_sigma"] = self.soft_sigma
         if self.nms:
             facts["detections"] = "image, left, top, right, bottom, score, class"
-            facts["score_threshold"], facts["nms_threshold"] = self.nms
+            score, overlap, agnostic = self.nms
+            facts["score_threshold"], facts["nms_threshold"] = default_of(score), overlap
+            if isinstance(score, ByClass):
+                facts |= {"format_version": 2, "class_thresholds": list(score.values)}
+            if agnostic:
+                facts |= {"format_version": 2, "nms_agnostic": True}
         return facts
 
     def metadata(self) -> dict[str, str]:
@@ -157,7 +165,7 @@ def interface_of(signature: Signature, path: Path) -> Interface:
     if not metadata.keys() >= _OWN_KEYS:
         cause = f"darknet-py export did not write this {signature.kind}, or its metadata is gone"
         raise DarknetError(f"{cause}, so the meaning of its outputs is unknown", path)
-    if metadata.get("format_version", "1") != str(FORMAT_VERSION):
+    if metadata.get("format_version", "1") not in map(str, FORMAT_VERSIONS):
         raise DarknetError("a newer darknet-py exported this model; upgrade to run it", path)
     try:
         interface = _described(signature)
@@ -183,7 +191,10 @@ def _described(signature: Signature) -> Interface:
     else:
         names = fact("names")
     if "detections" in metadata:
-        nms = Thresholds(float(fact("score_threshold")), float(fact("nms_threshold")))
+        score: Threshold = float(fact("score_threshold"))
+        if values := fact("class_thresholds"):
+            score = ByClass(default_of(score), tuple(map(float, values)))
+        nms = Thresholds(score, float(fact("nms_threshold")), bool(fact("nms_agnostic")))
     batch, channels, height, width = signature.input
     exponent, sigma = fact("nms_diou_exponent"), fact("soft_nms_sigma")
     last = [*signature.outputs.values()][-1]

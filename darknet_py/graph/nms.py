@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from darknet_py.boxes.scored import for_classes
+from darknet_py.cfg.class_thresholds import ByClass, Threshold, lowest
 from darknet_py.cfg.plan import Plan
 from darknet_py.graph.builder import Graph, Value
 
@@ -18,29 +20,40 @@ MOST_CANDIDATES = 2000  # pairs of a box and a class in one image; the best are 
 class Thresholds(NamedTuple):
     """The score that a box must exceed, and the overlap above which a better one suppresses it."""
 
-    score: float
+    score: Threshold
     overlap: float
+    agnostic: bool = False  # a box has only its best class, and may be suppressed by any other
 
 
 def suppressed(plan: Plan, boxes: Value, scores: Value, thresholds: Thresholds) -> Value:
     """(B, S, 4) corners and (B, S, C) scores to (N, 7) rows of image, corners, score and class."""
-    graph, flat = boxes.graph, scores.reshape(0, -1)
+    graph, least = boxes.graph, lowest(thresholds.score)
     graph.scope = "nms"
-    most = (flat > thresholds.score).cast(np.float32).sum(1).max(0).reshape(1)
+    if thresholds.agnostic:
+        likeliest = scores.op("ArgMax", dtype=np.int64, axis=2)
+        scores = scores * likeliest.op("Equal", np.arange(plan.classes), dtype=bool)
+    flat = scores.reshape(0, -1)
+    most = (flat > least).cast(np.float32).sum(1).max(0).reshape(1)
     count = most.clip(1, MOST_CANDIDATES).cast(np.int64)
     best, places = graph.node("TopK", [flat, count], np.float32, np.int64, axis=1)
     best, places = best.reshape(0, 0, 1), places.reshape(0, 0, 1)
-    classes = places.op("Mod", plan.classes).cast(np.float32)
+    numbers = places.op("Mod", plan.classes)
+    classes = numbers.cast(np.float32)
     chosen = boxes.op("GatherND", places / plan.classes, batch_dims=1)
 
     ones = best * 0 + 1
     rank = ones.op("CumSum", graph.constant(1, np.int64))
     image = ones.op("CumSum", graph.constant(0, np.int64)) - 1
     overlaps = _overlap(chosen, plan.heads[-1].nms_exponent) > thresholds.overlap
-    is_other_class = (classes - _as_row(classes)).op("Abs").clip(0, 1)
-    is_beaten_by = (1 - is_other_class) * overlaps * (rank > _as_row(rank))
+    are_rivals = ones
+    if not thresholds.agnostic:
+        are_rivals = 1 - (classes - _as_row(classes)).op("Abs").clip(0, 1)
+    is_beaten_by = are_rivals * overlaps * (rank > _as_row(rank))
 
-    kept = _kept(is_beaten_by, ones) * (best > thresholds.score)
+    needed = graph.constant(for_classes(thresholds.score), np.float32)
+    if isinstance(thresholds.score, ByClass):
+        needed = needed.op("Gather", numbers, axis=0)
+    kept = _kept(is_beaten_by, ones) * (best > needed)
     rows = image.concat(chosen, best, classes, axis=2).reshape(-1, 7)
     return rows.op("Gather", kept.reshape(-1).op("NonZero", dtype=np.int64).reshape(-1), axis=0)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from darknet_py.boxes.geometry import Floats
+from darknet_py.cfg.class_thresholds import lowest
 from darknet_py.cfg.layers.heads import FIRST_CLASS
 from darknet_py.cfg.plan import Plan, load_plan, parse_plan
 from darknet_py.errors import DarknetError, Place, excerpt, warn
@@ -68,6 +69,15 @@ class ExportedModel:
             cause = f"its NMS is fixed at {own.overlap}; export it again for {given}"
             raise DarknetError(cause, self.path)
         return own.overlap if is_tiled else 1  # only boxes from different tiles have not yet met
+
+    def is_agnostic(self, asked: bool) -> bool:
+        """Whether the NMS that follows the engine works across classes, as the file's own does."""
+        if not (own := self.interface.nms):
+            return asked
+        if asked and not own.agnostic:
+            cause = "its NMS works class by class; export it again as agnostic"
+            raise DarknetError(cause, self.path)
+        return own.agnostic
 
     def engine(self, plan: Plan, runtime: Runtime) -> Engine:
         if runtime.precision != "auto":
@@ -141,8 +151,10 @@ class ExportedEngine(Engine):
     ) -> list[Floats]:
         nms = self._interface.nms
         # The margin keeps `detect` quiet, whose default is 0.24 where that of `export` is 0.25.
-        if nms and thresh < 0.95 * nms.score and not self._has_warned:
+        if nms and thresh < 0.95 * lowest(nms.score) and not self._has_warned:
             self._has_warned = True
-            cause = f"its NMS drops scores of {nms.score} or less, which also lowers its mAP"
+            cause = (
+                f"its NMS drops scores of {lowest(nms.score)} or less, which also lowers its mAP"
+            )
             warn(f"{cause}; to compare it with the network, export it without NMS", self._path)
         return super().likely_rows(images, letter_box, thresh)

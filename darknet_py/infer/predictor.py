@@ -7,12 +7,14 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from darknet_py.boxes.geometry import Floats
 from darknet_py.boxes.hierarchy import labelled_rows
-from darknet_py.boxes.nms import soften, suppress
-from darknet_py.boxes.scored import ScoredBoxes
-from darknet_py.cfg.layers.heads import FIRST_CLASS
+from darknet_py.boxes.nms import best_class_only, soften, suppress
+from darknet_py.boxes.scored import ScoredBoxes, for_classes
+from darknet_py.cfg.class_thresholds import Threshold, lowest
+from darknet_py.cfg.layers.heads import FIRST_CLASS, OBJECTNESS
 from darknet_py.cfg.plan import Plan
 from darknet_py.errors import DarknetError
 from darknet_py.infer.backends.engine import Engine
@@ -47,6 +49,7 @@ class Predictor:
     letter_box: bool = False  # images are letterboxed if this or the cfg says so, else stretched
     nms_thresh: float | None = None  # replaces Darknet's own, which differs between its commands
     classes: Collection[int] | None = None  # the only ones to find
+    agnostic: bool = False  # a box has only its best class, and NMS works across classes
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "letter_box", self.letter_box or self.plan.net.letter_box)
@@ -59,7 +62,7 @@ class Predictor:
     def plan(self) -> Plan:
         return self.engine.plan
 
-    def __call__(self, images: Sequence[Pixels], thresh: float) -> list[ScoredBoxes]:
+    def __call__(self, images: Sequence[Pixels], thresh: Threshold) -> list[ScoredBoxes]:
         """What `detector test` finds in each image."""
         return [self.boxes(rows, thresh) for rows in self.candidates(images, thresh)]
 
@@ -67,7 +70,7 @@ class Predictor:
         self,
         items: Iterable[Item],
         read: Callable[[Item], DecodedImage],
-        thresh: float,
+        thresh: Threshold,
         *,
         ahead: bool = True,
     ) -> Generator[tuple[Item, Prediction | DarknetError], None, None]:
@@ -85,39 +88,51 @@ class Predictor:
                     image, found, seconds = outcome
                     yield item, Prediction(image.pixels, image.flaw, found, seconds)
 
-    def candidates(self, images: Sequence[Pixels], thresh: float) -> list[Floats]:
+    def candidates(self, images: Sequence[Pixels], thresh: Threshold) -> list[Floats]:
         """For each image, the (N, 5 + classes) rows that may score above `thresh`, before NMS.
 
         Their boxes are in fractions of the image. If the cfg sets `tile`, they come from tiles.
         """
         if not self.plan.net.tile:
             return self._untiled(images, thresh)
-        overlap = self.overlap(NMS_THRESH)
-        return [tiled_candidates(self.engine, self._untiled, x, thresh, overlap) for x in images]
+        nms = self.overlap(NMS_THRESH), self.agnostic
+        return [tiled_candidates(self.engine, self._untiled, x, thresh, *nms) for x in images]
 
-    def _untiled(self, images: Sequence[Pixels], thresh: float) -> list[Floats]:
-        size = self.plan.net.width, self.plan.net.height
-        thresh = min(head.least_objectness(thresh) for head in self.plan.heads)
+    def _untiled(self, images: Sequence[Pixels], thresh: Threshold) -> list[Floats]:
+        size, last = (self.plan.net.width, self.plan.net.height), self.plan.heads[-1]
+        least = min(head.least_objectness(lowest(thresh)) for head in self.plan.heads)
         results = []
-        likely = self.engine.likely_rows(images, self.letter_box, thresh)
-        for image, rows in zip(images, likely, strict=True):
-            rows = labelled_rows(self.plan.heads[-1], rows)
-            results.append(rows[(np.abs(rows[:, :4]) < LARGEST_BOX).all(axis=1)])
+        all_likely = self.engine.likely_rows(images, self.letter_box, least)
+        for image, likely in zip(images, all_likely, strict=True):
+            likely = likely[(np.abs(likely[:, :4]) < LARGEST_BOX).all(axis=1)]
+            results.append(rows := labelled_rows(last, likely))
+            if not last.score_includes_objectness:  # which must then pass the threshold itself
+                rows[:, FIRST_CLASS:] *= likely[:, OBJECTNESS, None] > for_classes(thresh)
             if self.letter_box:
-                results[-1][:, :4] = undo_letterbox(results[-1][:, :4], image_size(image), size)
-            if self.classes is not None:
-                results[-1][:, FIRST_CLASS:] *= np.isin(range(self.plan.classes), [*self.classes])
+                rows[:, :4] = undo_letterbox(rows[:, :4], image_size(image), size)
+            if self.agnostic:
+                rows[:, FIRST_CLASS:] = best_class_only(rows[:, FIRST_CLASS:])
+            elif self.classes is not None:  # no class bears on another, so these can go early
+                rows[:, FIRST_CLASS:] *= self._among(self.classes)
         return results
 
-    def boxes(self, rows: Floats, thresh: float, default: float = NMS_THRESH) -> ScoredBoxes:
+    def _among(self, classes: Collection[int]) -> NDArray[np.bool_]:
+        return np.isin(range(self.plan.classes), [*classes])
+
+    def boxes(self, rows: Floats, thresh: Threshold, default: float = NMS_THRESH) -> ScoredBoxes:
         """Applies the score threshold and the cfg's kind of NMS to one image's candidates.
 
-        `default` is the NMS threshold where the user has given none.
+        `default` is the NMS threshold where the user has given none. Classes and their thresholds
+        choose among the boxes after NMS, so neither can give an object another class.
         """
-        found, head = ScoredBoxes.from_rows(rows, thresh), self.plan.heads[-1]
+        found, head = ScoredBoxes.from_rows(rows, lowest(thresh)), self.plan.heads[-1]
         if head.soft_sigma:
-            return soften(found, head.soft_sigma, thresh)
-        return suppress(found, self.overlap(default), head.nms_exponent)
+            found = soften(found, head.soft_sigma, lowest(thresh), self.agnostic)
+        else:
+            found = suppress(found, self.overlap(default), head.nms_exponent, self.agnostic)
+        if self.classes is not None:
+            found = ScoredBoxes(found.boxes, found.scores * self._among(self.classes))
+        return found.above(thresh)
 
     def overlap(self, default: float) -> float:
         """The NMS threshold: the user's, or else the command's `default`."""

@@ -20,6 +20,7 @@ class DetectionSettings:
     runtime: Runtime
     nms_thresh: float | None = None  # by default Darknet's own, which differs between its commands
     classes: frozenset[int] | None = None  # the only ones to find
+    agnostic: bool = False  # one class for each box, and NMS across classes
 
     def engine(self, plan: Plan, trained: Trained) -> Engine:
         if isinstance(trained, ExportedModel):
@@ -29,12 +30,13 @@ class DetectionSettings:
 
     def predictor(self, engine: Engine, trained: Trained) -> Predictor:
         """It costs nothing to make, so one engine can serve calls with different settings."""
-        nms_thresh = self.nms_thresh
+        nms_thresh, agnostic = self.nms_thresh, self.agnostic
         if nms_thresh is not None and engine.plan.heads[-1].soft_sigma:
             warn("Soft-NMS has no threshold, so the one given does nothing", engine.plan.path)
         if isinstance(trained, ExportedModel):
             nms_thresh = trained.nms_thresh(nms_thresh, is_tiled=bool(engine.plan.net.tile))
-        return Predictor(engine, self.runtime.letter_box, nms_thresh, self.classes)
+            agnostic = trained.is_agnostic(agnostic)
+        return Predictor(engine, self.runtime.letter_box, nms_thresh, self.classes, agnostic)
 
 
 def with_hier(plan: Plan, hier: float | None) -> Plan:

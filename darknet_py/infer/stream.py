@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import cv2
 
-from darknet_py.boxes.scored import ScoredBoxes
+from darknet_py.boxes.scored import ScoredBoxes, for_classes
+from darknet_py.cfg.class_thresholds import Threshold, lowest
 from darknet_py.data.lists import LIST_SUFFIXES, expand_images, read_image_list
 from darknet_py.detections import Detections, shown
 from darknet_py.errors import DarknetError
@@ -34,6 +35,7 @@ from darknet_py.media.images import (
     load_image,
     source_name,
 )
+from darknet_py.media.sources import GivenImage, rereadable
 from darknet_py.media.unreadable import ImageFaults
 from darknet_py.media.video.frames import DEFAULT_RATE, Frame, VideoSource
 from darknet_py.media.video.sources import open_video
@@ -47,7 +49,7 @@ if TYPE_CHECKING:
     from darknet_py.tracking.tracker import Tracker
 
 # A video, a camera's number, a folder, a pattern, a list file, or the caller's own frames.
-StreamSource = StrPath | int | Iterable[ImageSource]
+StreamSource = StrPath | int | Iterable[GivenImage]
 
 # A box between this score and the user's threshold is not shown, but may carry a track on.
 _FAINT_THRESH = 0.1
@@ -75,7 +77,7 @@ class FrameDetector:
         self,
         predictor: Predictor,
         names: Sequence[str],
-        thresh: float,
+        thresh: Threshold,
         track: bool = False,
         lines: GivenLines = (),
     ) -> None:
@@ -165,13 +167,14 @@ class FrameDetector:
     ) -> list[tuple[ScoredBoxes, ScoredBoxes | None]]:
         """For each image, the boxes to show, and the fainter ones that only the tracker gets."""
         thresh, head = self._thresh, predictor.plan.heads[-1]
-        wants_faint = self._tracker and thresh > _FAINT_THRESH and head.score_includes_objectness
+        wants_faint = self._tracker and head.score_includes_objectness
+        searched = min(_FAINT_THRESH, lowest(thresh)) if wants_faint else thresh
         results = []
-        for rows in predictor.candidates(images, _FAINT_THRESH if wants_faint else thresh):
+        for rows in predictor.candidates(images, searched):
             found, faint = shown(predictor.boxes(rows, thresh), self._names), None
             if wants_faint:
                 boxes, scores = shown(predictor.boxes(rows, _FAINT_THRESH), self._names)
-                is_faint = scores.max(axis=1) <= thresh
+                is_faint = (scores <= for_classes(thresh)).all(axis=1)
                 faint = ScoredBoxes(boxes[is_faint], scores[is_faint])
             results.append((found, faint))
         return results
@@ -188,7 +191,7 @@ def stream_detections(
     predictor: Predictor,
     source: StreamSource,
     names: Sequence[str],
-    thresh: float,
+    thresh: Threshold,
     track: bool = False,
     lines: GivenLines = (),
     fps: float | None = None,
@@ -211,7 +214,7 @@ def stream_detections(
         yield from (result.detections(names, image) for image, result in in_images)
 
 
-def _own_frames(source: Iterable[ImageSource]) -> Iterable[ImageSource]:
+def _own_frames(source: Iterable[GivenImage]) -> Iterable[ImageSource]:
     """Refuses one image, whose rows or bytes would each be taken for a frame."""
     shape: Sequence[int] = getattr(source, "shape", ())
     has_channels = len(shape) == 3 and min(shape[0], shape[2]) <= 4
@@ -221,7 +224,8 @@ def _own_frames(source: Iterable[ImageSource]) -> Iterable[ImageSource]:
             "stream takes a path, a URL, a camera's number or an iterable of images, not one "
             f"{type(source).__name__}; for one image, call the detector"
         )
-    return source
+    frames = map(rereadable, source)
+    return [*frames] if isinstance(source, Sequence) else frames
 
 
 def still_images(source: StrPath | int, as_frames: bool = False) -> list[str]:

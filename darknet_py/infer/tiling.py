@@ -9,6 +9,7 @@ from darknet_py.boxes.nms import suppress
 from darknet_py.boxes.scored import ScoredBoxes
 from darknet_py.boxes.seams import Finds, join_views
 from darknet_py.boxes.tiles import tile_windows
+from darknet_py.cfg.class_thresholds import Threshold, lowest
 from darknet_py.cfg.layers.heads import FIRST_CLASS, OBJECTNESS
 from darknet_py.infer.backends.engine import Engine
 from darknet_py.media.images import Pixels, image_size
@@ -23,12 +24,13 @@ _PIXELS_PER_BOX = 128
 
 def tiled_candidates(
     engine: Engine,
-    candidates: Callable[[list[Pixels], float], list[Floats]],
+    candidates: Callable[[list[Pixels], Threshold], list[Floats]],
     image: Pixels,
-    thresh: float,
+    thresh: Threshold,
     nms_thresh: float,
+    agnostic: bool = False,
 ) -> Floats:
-    """The (N, 5 + classes) rows that score above `thresh`, with boxes in fractions of `image`.
+    """The (N, 5 + classes) rows that may pass `thresh`, with boxes in fractions of `image`.
 
     `candidates` gives such rows for each of a batch of views, without tiling them.
     """
@@ -39,20 +41,20 @@ def tiled_candidates(
 
     windows, head = np.vstack([tiles, [0, 0, *size]]), plan.heads[-1]
     # Where a score leaves the objectness out, only the engine can hold that to the threshold.
-    lowest = min(thresh, _PIECE_THRESH) if head.score_includes_objectness else thresh
+    faintest = min(lowest(thresh), _PIECE_THRESH) if head.score_includes_objectness else thresh
     most, found = plan.net.width * plan.net.height // _PIXELS_PER_BOX, []
     for start in range(0, len(windows), engine.batch_size):
         batch = windows[start : start + engine.batch_size]
         views = [image[top:bottom, left:right] for left, top, right, bottom in batch]
-        for window, rows in zip(batch, candidates(views, lowest), strict=True):
-            boxes = ScoredBoxes.from_rows(rows, lowest)
+        for window, rows in zip(batch, candidates(views, faintest), strict=True):
+            boxes = ScoredBoxes.from_rows(rows, lowest(faintest))
             # Soft-NMS runs once, over the joined boxes. Twice would lower a score twice.
             if not head.soft_sigma:
-                boxes = suppress(boxes, nms_thresh, head.nms_exponent)
+                boxes = suppress(boxes, nms_thresh, head.nms_exponent, agnostic)
             found.append(Finds.in_window(boxes, window, most))
 
-    joined = join_views(found, windows)
-    corners, classes, scores = joined.where(joined.scores > thresh)
+    joined = join_views(found, windows, agnostic)
+    corners, classes, scores = joined.where(joined.scores > lowest(thresh))
     rows = np.zeros((len(scores), FIRST_CLASS + plan.classes), np.float32)
     rows[:, :OBJECTNESS], rows[:, OBJECTNESS] = from_corners(corners) / (size * 2), scores
     rows[np.arange(len(rows)), FIRST_CLASS + classes] = 1

@@ -216,14 +216,15 @@ def source_name(source: ImageSource) -> StrPath:
     """What a message calls the image."""
     if isinstance(source, str | os.PathLike):
         return source
-    if isinstance(source, Image.Image):
-        return getattr(source, "filename", "") or "the PIL image"
-    return "the image array" if isinstance(source, np.ndarray) else "the image's bytes"
+    if isinstance(source, np.ndarray):
+        return "the image array"
+    kind = "the PIL image" if isinstance(source, Image.Image) else "the image's bytes"
+    return getattr(source, "filename", "") or kind
 
 
 def _from_array(source: object, channels: int) -> Pixels:
     if not isinstance(source, np.ndarray):
-        kinds = "a path, a file's bytes, an array or a PIL image"
+        kinds = "a path, an open file, a file's bytes, an array, a tensor or a PIL image"
         raise DarknetError(f"an image is {kinds}, not {type(source)}")
     depth = source.shape[2] if source.ndim == 3 else 1
     if source.dtype != np.uint8 or source.ndim not in (2, 3) or depth not in (1, 3, 4):

@@ -77,7 +77,8 @@ class Line(NamedTuple):
 
 
 def parse_lines(given: GivenLines) -> list[Line]:
-    items: list[Any] = [given] if isinstance(given, str) else list(given)
+    is_several = isinstance(given, Iterable) and not isinstance(given, str)
+    items: list[Any] = list(given) if is_several else [given]
     is_one_line = items and isinstance(items[0], Real)
     return [Line.parse(items)] if is_one_line else [Line.parse(item) for item in items]
 

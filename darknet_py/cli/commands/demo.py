@@ -31,10 +31,9 @@ _AVERAGED_SECONDS = 3
 
 def run(arguments: Namespace) -> int:
     project = detector_project(arguments)
+    thresh = arguments.thresh.resolved(project.names)
     predictor = load_predictor(arguments, project)
-    detector = FrameDetector(
-        predictor, project.names, arguments.thresh, arguments.track, arguments.line
-    )
+    detector = FrameDetector(predictor, project.names, thresh, arguments.track, arguments.line)
     source = _open_source(arguments, detector.is_tracking)
     _claim_outputs(arguments, [*project.files, *source.files()])
     stop = threading.Event()

@@ -8,6 +8,7 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
+from darknet_py.cfg.class_thresholds import Threshold
 from darknet_py.cfg.layers import GaussianYolo, Region, TreeRegion, Yolo
 from darknet_py.cli.inputs import InputImages, NamedImage
 from darknet_py.cli.output.darknet_text import detection_lines, json_frame, timing_line
@@ -35,11 +36,12 @@ _DARKNET_TYPE_NUMBERS = {Region: 27, TreeRegion: 27, Yolo: 28, GaussianYolo: 29}
 def run(arguments: Namespace) -> int:
     project = detector_project(arguments)
     names = project.names
+    thresh = arguments.thresh.resolved(names, arguments.default_thresh)
     with InputImages(arguments.images, project.plan.net.channels) as images, ExitStack() as stack:
         files = _ResultFiles(arguments, project, images, stack)
         predictor = load_predictor(arguments, project)
         summary, advance = _start_progress(arguments, images, names, stack)
-        outcomes = _outcomes(predictor, images, files, arguments.thresh)
+        outcomes = _outcomes(predictor, images, files, thresh)
         for frame_id, (image, outcome) in enumerate(stack.enter_context(closing(outcomes)), 1):
             advance()
             if isinstance(outcome, DarknetError):
@@ -77,7 +79,7 @@ def run(arguments: Namespace) -> int:
 
 
 def _outcomes(
-    predictor: Predictor, images: InputImages, files: "_ResultFiles", thresh: float
+    predictor: Predictor, images: InputImages, files: "_ResultFiles", thresh: Threshold
 ) -> Generator[tuple[NamedImage, Prediction | DarknetError], None, None]:
     """Each image with what was found in it, or with the reason why it cannot be read."""
 

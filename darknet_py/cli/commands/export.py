@@ -6,6 +6,7 @@ from pathlib import Path
 from darknet_py.cfg.data_file import class_names, class_numbers, load_names, read_names
 from darknet_py.cli.output.terminal import say
 from darknet_py.cli.parser import size_overrides
+from darknet_py.errors import warn
 from darknet_py.export.saving import Export, export_model
 from darknet_py.graph.nms import Thresholds
 from darknet_py.infer.predictor import NMS_THRESH
@@ -16,10 +17,14 @@ from darknet_py.weights.model import Model, load_model
 def run(arguments: Namespace) -> int:
     model = load_model(arguments.cfg, arguments.weights, size_overrides(arguments))
     plan = model.plan
+    names = _names(model, arguments.names)
+    if not arguments.nms and (arguments.agnostic or any(arguments.thresh)):
+        warn("-thresh and -agnostic hold only in a model with NMS; add -nms", arguments.output)
+    thresh = arguments.thresh.resolved(names)
     overlap = NMS_THRESH if arguments.nms_thresh is None else arguments.nms_thresh
     export = Export(
         "fp32" if arguments.precision == "auto" else arguments.precision,
-        Thresholds(arguments.thresh, overlap) if arguments.nms else None,
+        Thresholds(thresh, overlap, arguments.agnostic) if arguments.nms else None,
         arguments.letter_box,
         arguments.calibrate,
         arguments.overwrite,
@@ -28,7 +33,6 @@ def run(arguments: Namespace) -> int:
         arguments.opset,
         arguments.tensorrt,
     )
-    names = _names(model, arguments.names)
     paths, error = export_model(plan, model.weights, names, arguments.output, export)
     if arguments.names is None and names == class_numbers(plan):
         say("The classes go by number; -names gives their names.")

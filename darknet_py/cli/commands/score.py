@@ -29,7 +29,7 @@ def mean_ap(arguments: Namespace) -> int:
     names = project.names
     validation = load_validation_set(project.data, len(names), source=arguments.valid)
     images = validation.dataset.images
-    criteria = Criteria(arguments.iou_thresh, arguments.thresh, arguments.points)
+    criteria = Criteria(arguments.iou_thresh, arguments.thresh.resolved(names), arguments.points)
     plots = _plot_paths(project, images) if arguments.plots else []
     confusion = Confusion(criteria) if plots else None
     annotations, exif = locate(arguments.coco) if arguments.coco else None, arguments.exif

@@ -11,6 +11,7 @@ from darknet_py.cfg.plan import Plan
 from darknet_py.cli.output.terminal import complain, discard_output
 from darknet_py.cli.output.training import Display, LogLines, ProgressBar
 from darknet_py.cli.parser import resume_command
+from darknet_py.errors import DarknetError
 from darknet_py.evaluate.mean_ap import Criteria
 from darknet_py.media.serving import MjpegBroadcast
 from darknet_py.projects.unlisted import warn_of_unlisted_images
@@ -40,6 +41,8 @@ def config_of(
     arguments: Namespace, plan: Plan, validate: bool = False, epochs: int | None = None
 ) -> TrainConfig:
     """Which flag sets which field of the config."""
+    if arguments.thresh.classes:
+        raise DarknetError("training takes one -thresh for all classes; detector map takes more")
     return build_config(
         arguments.data,
         plan,
@@ -47,7 +50,7 @@ def config_of(
         clear=arguments.clear,
         validate=validate,
         validation_epochs=epochs,
-        criteria=Criteria(arguments.iou_thresh, arguments.thresh),
+        criteria=Criteria(arguments.iou_thresh, arguments.thresh.resolved([])),
         seed=arguments.seed,
         device=arguments.device,
         precision=arguments.precision,

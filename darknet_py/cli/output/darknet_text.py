@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from darknet_py.boxes.scored import ScoredBoxes
+from darknet_py.cfg.class_thresholds import default_of, exceptions
 from darknet_py.evaluate.mean_ap import Score
 from darknet_py.infer.classification import Accuracy
 from darknet_py.train.reporting.events import Iteration
@@ -103,7 +104,8 @@ def json_frame(
 
 
 def map_report(score: Score, names: Sequence[str]) -> str:
-    iou_thresh, thresh, points = score.criteria
+    iou_thresh, thresholds, points = score.criteria
+    thresh = default_of(thresholds)
     truths, true, false = (
         score.truths.sum(),
         score.true_positives.sum(),
@@ -128,4 +130,6 @@ def map_report(score: Score, names: Sequence[str]) -> str:
         f" mean average precision (mAP@{iou_thresh:.2f}) = {score.mean_ap:f}, "
         f"or {score.mean_ap * 100:.2f} % ",
     ]
+    if own := [f"{names[c]} {value:g}" for c, value in exceptions(thresholds).items()]:
+        lines.append(f"\n counted at their own thresholds: {', '.join(own)}")
     return "\n".join(lines)

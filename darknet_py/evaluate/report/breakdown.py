@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from darknet_py.boxes.scored import for_classes
+from darknet_py.cfg.class_thresholds import Threshold
 from darknet_py.evaluate.mean_ap import (
     NO_TRUTH,
     Ints,
@@ -62,7 +64,7 @@ def error_costs(
 
 
 def size_scores(
-    results: list[ImageResult], images: list[Outcomes], classes: int, points: int, thresh: float
+    results: list[ImageResult], images: list[Outcomes], classes: int, points: int, thresh: Threshold
 ) -> Iterator[SizeScore]:
     """A score for each of `SIZES`. An unreadable image has no size, so its truths are in none.
 
@@ -82,7 +84,7 @@ def size_scores(
         truths = np.bincount(found.truth_classes[truth_sizes == size], minlength=classes)
         rows = sizes == size
         ranking = Ranking(found.classes[rows], found.scores[rows], is_correct[rows])
-        confident = ranking.hits[ranking.scores > thresh]
+        confident = ranking.hits[ranking.scores > for_classes(thresh, ranking.classes)]
         precisions = _average_precisions(ranking, truths, points)
         yield SizeScore(precisions, truths, int(confident.sum()), len(confident))
 

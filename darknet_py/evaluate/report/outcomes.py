@@ -11,7 +11,8 @@ import numpy as np
 
 from darknet_py.boxes.geometry import Floats
 from darknet_py.boxes.overlaps import overlap_blocks
-from darknet_py.boxes.scored import ScoredBoxes
+from darknet_py.boxes.scored import ScoredBoxes, for_classes
+from darknet_py.cfg.class_thresholds import Threshold
 from darknet_py.data.labels import CLASS
 from darknet_py.evaluate.mean_ap import NO_TRUTH, Ints, is_counted, is_first_at_its_truth
 from darknet_py.media.images import Size
@@ -87,9 +88,9 @@ class Outcomes(NamedTuple):
             kinds[self.targets[self.kinds == kind.value]] = kind
         return kinds
 
-    def above(self, thresh: float) -> "Outcomes":
+    def above(self, thresh: Threshold) -> "Outcomes":
         """Without the fainter detections, which changes the outcome of none of the others."""
-        kept = self.scores > thresh
+        kept = self.scores > for_classes(thresh, self.classes)
         return Outcomes._make([*(column[kept] for column in self[:-1]), self.truths])
 
     def errors(self) -> list[tuple[Outcome, int, int]]:

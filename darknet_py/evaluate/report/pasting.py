@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from darknet_py.evaluate.mean_ap import Criteria
+from darknet_py.cfg.class_thresholds import DEFAULT_THRESH
 
 FEWEST_TRUTHS = 10  # with fewer, a class's best threshold is mostly chance
 
@@ -19,7 +19,7 @@ class Pasteable(NamedTuple):
 
 def pasteable(thresholds: Mapping[int, float], names: Sequence[str]) -> Pasteable:
     """A class goes by its number wherever its name would be misread."""
-    words, entries = [f"{Criteria().thresh}"], []
+    words, entries = [f"{DEFAULT_THRESH}"], []
     for class_id, threshold in thresholds.items():
         name = names[class_id]
         is_clear = bool(name) and name.isprintable() and names.count(name) == 1

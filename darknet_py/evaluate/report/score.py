@@ -11,6 +11,7 @@ import numpy as np
 
 from darknet_py.boxes.geometry import Floats
 from darknet_py.boxes.scored import ScoredBoxes
+from darknet_py.cfg.class_thresholds import default_of, exceptions
 from darknet_py.data.labels import CLASS
 from darknet_py.data.lists import find_label
 from darknet_py.errors import DarknetError
@@ -40,7 +41,7 @@ JSON_FORMAT, JSON_VERSION = "darknet-py map", 2
 Facts = dict[str, Any]  # plain numbers, text, lists and dicts, as JSON holds them
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class DetailedScore(Score):
     """A `Score` that has kept its detections, and explains itself by class name.
 
@@ -68,6 +69,9 @@ class DetailedScore(Score):
             scorer=scorer,
         )
 
+    def __repr__(self) -> str:
+        return self.table(self.names)
+
     def to_dict(self) -> Facts:
         """All that `detector map -out` writes."""
         counts = self.truths.sum(), self.true_positives.sum(), self.false_positives.sum()
@@ -76,7 +80,8 @@ class DetailedScore(Score):
             "version": JSON_VERSION,
             "source": str(self.source),
             "iou_thresh": float(self.criteria.iou_thresh),
-            "thresh": float(self.criteria.thresh),
+            "thresh": float(default_of(self.criteria.thresh)),
+            "class_thresh": {self.names[c]: x for c, x in exceptions(self.criteria.thresh).items()},
             "points": int(self.criteria.points),
             "mean_ap": self.mean_ap,
             "labelled_mean_ap": self.labelled_mean_ap,
