@@ -24,6 +24,7 @@ from darknet_py.graph.models import Variant, portable_model
 from darknet_py.graph.nms import Thresholds
 from darknet_py.graph.opsets import OLDEST_FOR_INT8, OLDEST_FOR_NMS
 from darknet_py.infer.backends.calibration import calibrate
+from darknet_py.infer.backends.openvino import winograd_pays
 from darknet_py.infer.exported import run_in_batches
 from darknet_py.infer.exported_files import session_factory
 from darknet_py.infer.runtime import Runtime
@@ -171,7 +172,10 @@ def _variant(plan: Plan, weights: Weights, export: Export, file_format: Format) 
     int8 = None
     if export.precision == "int8":
         scheme = for_onnxruntime if file_format is onnx.FORMAT else for_openvino
-        ranges = calibrate(plan, weights, export.calibration, export.letter_box, session_factory())
+        # Calibration is most of the work, and on a CPU OpenVINO is the fastest at it.
+        backend = Runtime("cpu", "int8").chosen_backend()
+        runner = session_factory(backend), backend == "openvino" and winograd_pays()
+        ranges = calibrate(plan, weights, export.calibration, export.letter_box, *runner)
         int8 = (for_tensorrt if export.tensorrt else scheme)(plan, ranges)
     # The other formats only store weights in fp16, and their runtimes choose how to compute.
     half = export.precision == "fp16" and file_format is onnx.FORMAT

@@ -43,7 +43,7 @@ def layers_model(
     return graph.serialised()
 
 
-def statistics_model(plan: Plan, weights: Weights) -> tuple[bytes, list[int]]:
+def statistics_model(plan: Plan, weights: Weights, winograd: bool) -> tuple[bytes, list[int]]:
     """A serialised model of a (1, H, W, C) input, and the numbers of the layers with an activation.
 
     It has an output for the image, for each layer, and then for the input of each activation: the
@@ -53,7 +53,8 @@ def statistics_model(plan: Plan, weights: Weights) -> tuple[bytes, list[int]]:
     pixels = graph.input("pixels", np.float32, (1, net.height, net.width, net.channels))
     images = pixels.transpose(0, 3, 1, 2)
     inner: dict[int, Value] = {}
-    outputs = lower(plan, weights, images, range(len(plan.layers)), before_activation=inner)
+    every, sides = range(len(plan.layers)), plan_winograd(plan) if winograd else None
+    outputs = lower(plan, weights, images, every, winograd=sides, before_activation=inner)
     for number, x in enumerate([images, *outputs, *inner.values()]):
         parts = x.op("ReduceMin"), x.op("ReduceMax"), x.op("GlobalAveragePool")
         graph.output(f"output_{number}", parts[0].concat(*parts[1:], axis=1).reshape(-1), [None])

@@ -33,11 +33,12 @@ def calibrate(
     source: Path | None,
     letter_box: bool,
     new_session: Callable[[bytes], Session],
+    winograd: bool = False,
 ) -> Measured:
     """Runs images from `source` in fp32, and measures what each layer gives."""
     if source is None:
         raise DarknetError("int8 needs images like yours; give a folder or a list as -calibrate")
-    model, activated = statistics_model(plan, weights)
+    model, activated = statistics_model(plan, weights, winograd)
     session = new_session(model)
     runs = [
         [output.copy() for output in session(pixels[None])]

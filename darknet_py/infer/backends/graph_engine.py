@@ -39,7 +39,8 @@ class GraphEngine(Engine):
         int8 = None
         if options.precision == "int8":
             images, letter_box = options.calibration, options.letter_box
-            int8 = scheme(plan, calibrate(plan, weights, images, letter_box, new_session))
+            int8 = scheme(plan, calibrate(plan, weights, images, letter_box, new_session, winograd))
+            winograd = False  # it needs fp32's precision
 
         # Runtimes are fastest on a graph of one fixed size, so each input size gets its own.
         @lru_cache(_SIZES_KEPT)

@@ -29,7 +29,7 @@ def build(plan: Plan, weights: Weights, options: EngineOptions) -> Engine:
         warn("this CPU has no bf16 instructions, so it runs in fp32")
         in_bf16 = False
     # Winograd's method needs fp32's precision.
-    winograd = not in_bf16 and options.precision != "int8" and winograd_pays()
+    winograd = not in_bf16 and winograd_pays()
     return GraphEngine(plan, weights, options, partial(openvino_session, in_bf16=in_bf16), winograd)
 
 
