@@ -81,6 +81,24 @@ def report(cause: str, where: Where = None) -> None:
         raise DarknetError(cause, where)
 
 
+_is_from_python: ContextVar[bool] = ContextVar("is_from_python", default=False)
+
+
+@contextmanager
+def naming_arguments() -> Iterator[None]:
+    """Inside, messages name the arguments of Python's interface in place of the commands' flags."""
+    token = _is_from_python.set(True)
+    try:
+        yield
+    finally:
+        _is_from_python.reset(token)
+
+
+def option(flag: str, argument: str) -> str:
+    """What a message calls an option, such as "-clear" or "clear=True"."""
+    return argument if _is_from_python.get() else flag
+
+
 def suggestion(word: str, known: Iterable[str], form: str = "{}") -> str:
     """The end of a message about an unknown `word`: the nearest known one, if any is near."""
     nearest = get_close_matches(word, sorted(known), n=1)

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, option
 from darknet_py.system.files import StrPath, file_errors, make_folder, require_writable
 
 MARK = "darknet-py"  # in a picture's or a video's comment, it tells our outputs from originals
@@ -122,11 +122,12 @@ class Outputs:
             raise _taken("this file is read-only", path)
         if self._overwrite:
             return
+        remedy = f", or {option('-overwrite', 'overwrite=True')}"
         if kind.is_earlier_output is None:
-            raise _taken("this file exists", path, ", or -overwrite")
+            raise _taken("this file exists", path, remedy)
         if not (is_empty or kind.is_earlier_output(path)):
             reason = f"this is {kind.name} that is no earlier output of this command"
-            raise _taken(reason, path, ", or -overwrite")
+            raise _taken(reason, path, remedy)
 
 
 def _taken(reason: str, path: Path, other_remedy: str = "") -> _NameTaken:

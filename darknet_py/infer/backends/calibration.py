@@ -10,7 +10,7 @@ from darknet_py.cfg.layer import IMAGE
 from darknet_py.cfg.plan import Plan
 from darknet_py.data.classified import in_subfolders
 from darknet_py.data.lists import read_image_list, require_a_readable_image
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, option
 from darknet_py.graph.int8_schemes import Measured
 from darknet_py.graph.models import statistics_model
 from darknet_py.infer.backends.engine import Session
@@ -37,7 +37,8 @@ def calibrate(
 ) -> Measured:
     """Runs images from `source` in fp32, and measures what each layer gives."""
     if source is None:
-        raise DarknetError("int8 needs images like yours; give a folder or a list as -calibrate")
+        remedy = f"give a folder or a list as {option('-calibrate', 'calibrate=')}"
+        raise DarknetError(f"int8 needs images like yours; {remedy}")
     model, activated = statistics_model(plan, weights, winograd)
     session = new_session(model)
     runs = [
