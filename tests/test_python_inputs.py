@@ -99,6 +99,7 @@ def test_a_wrong_type_in_any_argument_is_our_error(detector, wrong):
         (detector, {"source": "image.png"}),
         (detector.stream, {"source": ["image.png"]}),
         (detector.train, {"data": "net.data"}),
+        (detector.prune, {"data": "net.data", "name": "fast"}),
         (detector.val, {"data": "net.data"}),
         (detector.export, {"path": "net.onnx"}),
     ]
@@ -119,7 +120,7 @@ def test_a_detector_and_a_score_print_their_main_facts(detector):
     ]
     untrained = repr(Detector("net.cfg", agnostic=True, classes=1, letter_box=True))
     assert all(
-        x in untrained for x in ("none yet", "agnostic: True", "classes: '1'", "letterboxed")
+        x in untrained for x in ("none yet", "agnostic: True", "classes: '1'", "letter_box: True")
     )
     score = detector.val("net.data", iou_thresh=0.1)
     lines = repr(score).splitlines()

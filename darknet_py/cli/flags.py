@@ -195,6 +195,9 @@ FLAGS: dict[str, dict[str, Any]] = {
         "help": "the training settings: finetune unless given, or those of Darknet's guide",
     },
     "epochs": _value(_positive, None, "N", "train on N times the training images"),
+    "speedup": _value(
+        _positive, None, "N", "be N times as fast (default: as fast as one point of AP allows)"
+    ),
     "minutes": _value(_positive, None, "N", "train for about this long on this machine"),
     "format": {
         "choices": ("darknet", "ultralytics", "coco", "voc", "cvat", "labelme", "labelstudio"),

@@ -205,6 +205,14 @@ COMMANDS = {
         "yolov4-tiny backup/yolov4-tiny-raccoons_best.weights animals",
         "merge:run",
     ),
+    "prune": Command(
+        "Make a detector faster by removing channels and training it again, as NAME.cfg, "
+        "NAME.weights and NAME.names.",
+        "data cfg weights name",
+        ("speedup", "epochs", "minutes", "overwrite", "letter_box", *_TRIAL, "backend"),
+        "obj.data yolov4-tiny-obj.cfg backup/yolov4-tiny-obj_final.weights fast -speedup 4",
+        "prune:run",
+    ),
     "partial": Command(
         "Save a network's first layers, as a start for training.",
         "cfg weights output layers",

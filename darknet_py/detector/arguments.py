@@ -5,7 +5,7 @@ import re
 import reprlib
 from collections.abc import Iterable, Iterator, KeysView, Mapping, Set
 from contextlib import contextmanager
-from numbers import Integral
+from numbers import Integral, Real
 
 import numpy as np
 
@@ -59,6 +59,12 @@ def require_switches(**switches: object) -> None:
 def require_texts(**texts: object) -> None:
     for name, text in texts.items():
         _require(isinstance(text, str), name, "a str", text)
+
+
+def require_numbers(**numbers: object) -> None:
+    """Each may also be None."""
+    for name, number in numbers.items():
+        _require(isinstance(number, Real | None), name, "a number", number)
 
 
 def require_functions(**functions: object) -> None:

@@ -21,6 +21,7 @@ from darknet_py.detector.arguments import (
     require_counts,
     require_functions,
     require_names,
+    require_numbers,
     require_path,
     require_paths,
     require_switches,
@@ -53,12 +54,13 @@ from darknet_py.tracking.lines import GivenLines
 from darknet_py.train.config import build_config
 from darknet_py.train.reporting.functions import FunctionCallback, OnEvaluation, OnIteration
 from darknet_py.weights.format import Weights, write_weights
-from darknet_py.weights.model import with_cfg
+from darknet_py.weights.model import Model, with_cfg
 
 if TYPE_CHECKING:
     import torch
 
     from darknet_py.nn.network import Network
+    from darknet_py.pruning.table import Pruned
 
 
 class Detector:
@@ -124,27 +126,24 @@ class Detector:
 
     def __repr__(self) -> str:
         """The model and its classes, and the settings that are not the defaults."""
-        net, settings = self._plan.net, self._settings
-        weights = self.weights or ("a Network's" if self._loaded else "none yet")
+        net, settings, runtime = self._plan.net, self._settings, self._settings.runtime
+        chosen = [self.names[number] for number in sorted(settings.classes or ())]
         facts = {
-            "weights": weights,
-            "input": f"{net.width}x{net.height}{', letterboxed' * (net.letter_box or settings.runtime.letter_box)}",
-            "names": f"{some_names(self.names)}",
-            "tile": net.tile or None,
-            "classes": settings.classes
-            and some_names([self.names[c] for c in sorted(settings.classes)]),
+            "weights": self.weights or ("a Network's" if self._loaded else "none yet"),
+            "input": f"{net.width}x{net.height}",
+            "names": some_names(self.names),
+            "classes": some_names(chosen),
+            "letter_box": net.letter_box or runtime.letter_box,
+            "tile": net.tile,
             "nms": settings.nms_thresh,
-            "agnostic": settings.agnostic or None,
-            **{
-                key: value
-                for key in ("device", "backend", "precision")
-                if (value := getattr(settings.runtime, key)) != "auto"
-            },
+            "agnostic": settings.agnostic,
+            "device": runtime.device,
+            "backend": runtime.backend,
+            "precision": runtime.precision,
         }
-        lines = [f"  {key}: {value}" for key, value in facts.items() if value is not None]
-        return "\n".join(
-            [f"Detector {self._plan.name}, {counted(len(self.names), 'class')}", *lines]
-        )
+        lines = [f"  {key}: {value}" for key, value in facts.items() if value and value != "auto"]
+        title = f"Detector {self._plan.name}, {counted(len(self.names), 'class')}"
+        return "\n".join([title, *lines])
 
     @overload
     def __call__(
@@ -278,6 +277,40 @@ class Detector:
         if callback.is_interrupted:
             raise KeyboardInterrupt
         return outcome.weights
+
+    @naming_arguments()
+    def prune(
+        self,
+        data: StrPath,
+        name: StrPath,
+        *,
+        speedup: float | None = None,
+        epochs: float | None = None,
+        minutes: float | None = None,
+        seed: int | None = None,
+        workers: int | None = None,
+        overwrite: bool = False,
+        progress: bool = True,
+    ) -> "Pruned":
+        """`prune`: write a faster model as NAME.cfg, NAME.weights and NAME.names.
+
+        This detector stays as it is. The result prints as the command's table, and
+        `Detector(result.weights)` runs the new model.
+        """
+        from darknet_py.pruning.inputs import read_inputs
+        from darknet_py.pruning.program import prune_in_program
+        from darknet_py.pruning.stages import Goal
+
+        require_path("data", data)
+        require_path("name", name)
+        require_numbers(speedup=speedup, epochs=epochs, minutes=minutes)
+        require_switches(overwrite=overwrite, progress=progress)
+        require_counts(seed=seed, workers=workers)
+        goal, runtime = Goal(speedup, epochs, minutes), self._settings.runtime
+        names, record = (own.names, own.record) if (own := self._named) else (self.names, None)
+        model = Model(self._plan, self._own_weights("prune"), names, record)
+        inputs = read_inputs(data, model, runtime, seed=seed, workers=workers)
+        return prune_in_program(inputs, os.fspath(name), goal, overwrite, progress)
 
     @naming_arguments()
     def val(

@@ -41,8 +41,8 @@ def evolve(arguments: Namespace) -> int:
         values = " ".join(overrides_of(trial.values))
         return f"trial {trial.number}: {search.metric} {trial.score:.2%} with {values}"
 
-    with _resumable():
-        for trial in search.run(arguments.trials, arguments.population, _train_with_display):
+    with resumable():
+        for trial in search.run(arguments.trials, arguments.population, train_with_display):
             say(f"Finished {describe(trial)}")
     if len(search.trials) < arguments.trials:
         say(f"No untried values are left after {len(search.trials)} trials; -vary adds more.")
@@ -59,8 +59,8 @@ def ablate(arguments: Namespace) -> int:
     variants, results = _variants(config, arguments), []
     folder = config.data.folder("backup") / f"{config.plan.name}_ablation"
     table = Outputs([config.plan.path, *config.data.files]).claim(folder / "table.md", TEXT)
-    with _resumable():
-        for result in ablation.ablate(config, variants, seeds, folder, _train_with_display):
+    with resumable():
+        for result in ablation.ablate(config, variants, seeds, folder, train_with_display):
             results.append(result)
             scores = ", ".join(f"{name} {value:.2%}" for name, value in result.scores.items())
             say(f"Finished {result.variant}, seed {result.seed}: {scores or 'it diverged'}")
@@ -96,7 +96,7 @@ def _variants(config: TrainConfig, arguments: Namespace) -> Variants:
     return variants
 
 
-def _train_with_display(config: TrainConfig, title: str) -> TrainResult:
+def train_with_display(config: TrainConfig, title: str) -> TrainResult:
     keep_freed_memory()
     with ProgressBar(transient=True) if sys.stdout.isatty() else Display() as display:
         display.on_note(f"Training {title}")
@@ -105,7 +105,7 @@ def _train_with_display(config: TrainConfig, title: str) -> TrainResult:
 
 
 @contextmanager
-def _resumable() -> Iterator[None]:
+def resumable() -> Iterator[None]:
     """Tell a user who stops the experiment how to go on."""
     try:
         yield
