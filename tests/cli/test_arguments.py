@@ -26,7 +26,8 @@ def parse(line):
 
 def test_flags_stand_anywhere_with_one_dash_or_two():
     arguments = parse("-i 1 detector test -dont_show a.data --thresh .5 b.cfg c -hier .5 d.jpg")
-    assert (arguments.device, arguments.thresh, arguments.dont_show) == ("cuda:1", 0.5, True)
+    assert (arguments.device, arguments.dont_show) == ("cuda:1", True)
+    assert arguments.thresh.default == 0.5
     assert [str(arguments.cfg), *arguments.images] == ["b.cfg", "d.jpg"]
 
 

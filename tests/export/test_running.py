@@ -80,7 +80,7 @@ def test_a_strangers_or_a_changed_file_is_refused(darknet, project):
     for changed, cause in (
         (facts | {"names": ["one"]}, "changed after it was exported"),
         (facts | {"layout": "ultralytics"}, "changed after it was exported"),
-        (facts | {"format_version": 2}, "a newer darknet-py"),
+        (facts | {"format_version": 3}, "a newer darknet-py"),
         ([], "did not write this ncnn model"),
     ):
         Path("b.json").write_text(json.dumps(changed))

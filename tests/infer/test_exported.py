@@ -140,7 +140,7 @@ def test_a_file_with_the_metadata_of_earlier_releases_runs(darknet, project):
         (lambda model: model.ClearField("graph"), "not an ONNX model"),
         (lambda model: model.graph.output.pop(0), "changed after it was exported"),
         (lambda model: model.graph.node.pop(0), "cannot load it"),
-        (with_metadata(format_version="2"), "a newer darknet-py"),
+        (with_metadata(format_version="3"), "a newer darknet-py"),
         (with_metadata(names='["one"]'), "changed after it was exported"),
         (with_metadata(names="{"), "changed after it was exported"),
         (with_metadata(nms_diou_exponent='"x"'), "changed after it was exported"),
