@@ -61,3 +61,22 @@ def test_auto_takes_the_first_gpu_that_works_in_its_best_precision(pretend):
     assert describe_training_device() == "cuda:1 (RTX 4090) in bf16"
     pretend([V100, RTX_4090], ["sm_70", "compute_80"])
     assert describe_training_device("0,1") == "cuda:0 (V100) in fp16, cuda:1 (RTX 4090) in bf16"
+
+
+@pytest.mark.parametrize(
+    ("capability", "by_onednn", "is_native", "expected"),
+    [
+        ("AVX2", False, False, "fp32"),
+        ("AVX512", True, False, "fp32"),
+        ("AVX512", True, True, "bf16"),
+    ],
+)
+def test_a_cpu_without_bf16_trains_in_fp32_and_says_so(
+    monkeypatch, recwarn, capability, by_onednn, is_native, expected
+):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: by_onednn, False)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: is_native, False)
+    assert describe_training_device("cpu", "bf16") == f"cpu in {expected}"
+    assert ["no bf16" in str(x.message) for x in recwarn] == [True] * (expected == "fp32")

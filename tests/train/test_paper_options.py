@@ -159,7 +159,10 @@ def test_no_option_reads_a_value_on_the_host(option):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_a_run_with_all_options_resumes_exactly_in_mixed_precision(darknet, project, device):
+def test_a_run_with_all_options_resumes_exactly_in_mixed_precision(
+    darknet, project, device, monkeypatch
+):
+    monkeypatch.setattr("darknet_py.nn.device.choice._cpu_has_bf16", lambda: True)
     keys = "ohem=20 cross_iteration_bn=3 burn_in=1"
     cfg = f"{NET} {keys} {BODY} [cbam] [conv] filters=4 activation=linear [frn] {BODY} {HEAD}"
     Path("net.cfg").write_text(cfg.replace(" ", "\n"))

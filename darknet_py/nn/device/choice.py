@@ -30,6 +30,9 @@ def choose_compute(device: str | torch.device, precision: str, *, training: bool
             precision = "bf16" if training and has_bf16 else "fp16"
     if precision not in PRECISIONS:
         raise DarknetError(f"torch runs auto, fp32, bf16 or fp16, not {excerpt(precision)}")
+    if training and precision == "bf16" and chosen.type == "cpu" and not _cpu_has_bf16():
+        warn("this CPU has no bf16 instructions, so it trains in fp32, which is faster on it")
+        precision = "fp32"
     return Compute(chosen, PRECISIONS[precision])
 
 
@@ -37,6 +40,14 @@ def describe_training_device(device: str = "auto", precision: str = "auto") -> s
     """Such as "cuda:0 (Tesla T4) in fp16". Several devices are separated by commas."""
     names = device.strip(",").split(",")
     return ", ".join(str(choose_compute(name, precision, training=True)) for name in names)
+
+
+def _cpu_has_bf16() -> bool:
+    # oneDNN also says yes to older AVX-512, on which it imitates bf16. torch 2.4 cannot tell.
+    is_native = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    is_imitated = torch.backends.cpu.get_cpu_capability() == "AVX512" and not is_native()
+    has_onednn = torch.backends.mkldnn.is_available()
+    return has_onednn and torch.ops.mkldnn._is_mkldnn_bf16_supported() and not is_imitated
 
 
 def _choose_device(name: str) -> torch.device:
