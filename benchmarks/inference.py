@@ -62,8 +62,14 @@ def peer(stack, command, pattern, unit):
 
 
 def opencv_peer(stack, python, cfg, weights, models=1):
-    script, side = Path(__file__).with_name("opencv_peer.py"), load_plan(cfg).net.width
-    return peer(stack, [python, script, cfg, weights, str(side), str(models)], r"(.+)", 1)
+    script, net = Path(__file__).with_name("opencv_peer.py"), load_plan(cfg).net
+    command = [python, script, cfg, weights, f"{net.width}x{net.height}", str(models)]
+    return peer(stack, command, r"(.+)", 1)
+
+
+def darknet_peer(stack, darknet, cfg, weights):
+    command = [darknet, "detector", "test", "bench.data", cfg, weights, "-dont_show"]
+    return peer(stack, command, r"Predicted in (\S+)", 0.001)
 
 
 def take_turns(contenders, photographs, length):
@@ -89,16 +95,7 @@ def compare(name, cfg, weights, photographs, options):
         if options.opencv:
             contenders["OpenCV 4"] = opencv_peer(stack, options.opencv, cfg, weights)
         if options.darknet:
-            command = [
-                options.darknet,
-                "detector",
-                "test",
-                "bench.data",
-                cfg,
-                weights,
-                "-dont_show",
-            ]
-            contenders["Darknet"] = peer(stack, command, r"Predicted in (\S+)", 0.001)
+            contenders["Darknet"] = darknet_peer(stack, options.darknet, cfg, weights)
         times = take_turns(contenders, photographs, length)
 
     milliseconds = {title: 1000 * np.median(turns) for title, turns in times.items()}

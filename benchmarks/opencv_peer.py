@@ -1,4 +1,4 @@
-"""Run by a Python with OpenCV 4: CFG WEIGHTS SIDE [MODELS]. Answers each path with its seconds.
+"""Run by a Python with OpenCV 4: CFG WEIGHTS WxH [MODELS]. Answers each path with its seconds.
 
 An image is timed from its pixels, and a folder from its JPEG files. Several MODELS share a folder
 out among them, each on one thread of its own.
@@ -13,10 +13,10 @@ import cv2
 import numpy as np
 
 
-def load_model(cfg, weights, side):
+def load_model(cfg, weights, width, height):
     model = cv2.dnn.DetectionModel(cv2.dnn.readNetFromDarknet(cfg, weights))
-    model.setInputParams(scale=1 / 255, size=(side, side), swapRB=True)
-    model.detect(np.zeros((side, side, 3), np.uint8))  # the first call prepares the layers
+    model.setInputParams(scale=1 / 255, size=(width, height), swapRB=True)
+    model.detect(np.zeros((height, width, 3), np.uint8))  # the first call prepares the layers
     return model
 
 
@@ -25,8 +25,8 @@ def detect_in_files(model, paths):
         model.detect(cv2.imread(str(path)), 0.25, 0.45)
 
 
-def main(cfg, weights, side, count="1"):
-    models = [load_model(cfg, weights, int(side)) for _ in range(int(count))]
+def main(cfg, weights, size, count="1"):
+    models = [load_model(cfg, weights, *map(int, size.split("x"))) for _ in range(int(count))]
     if len(models) > 1:
         cv2.setNumThreads(1)
     for line in sys.stdin:
