@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from darknet_py.nn.network import Network
     from darknet_py.train.training_set import TrainingSet
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = [
     "DarknetError",
     "DarknetLoss",
