@@ -56,7 +56,7 @@ def order_removals(
 ) -> Removals:
     bundle_of = channels.balanced(importance.channels)
     bundles = {index: bundle_of[own] for index, own in channels.ids.items()}
-    totals = np.bincount(bundle_of, importance.channels, channels.count)
+    totals = np.bincount(bundle_of, importance.channels, channels.count).astype(float)
     queues = [*_narrowing_queues(plan, bundles, totals), *_block_queues(plan, importance)]
 
     estimate = _WorkEstimate(plan, costs)

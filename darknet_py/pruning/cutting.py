@@ -112,5 +112,5 @@ def _renumbered_comment(line: str, places: dict[int, int]) -> str:
 
 
 def _last_line(section: Section) -> int:
-    own = [section, *section.entries.values(), *section.stray_lines]
-    return max(x.place.line or 0 for x in own)
+    places = [x.place for x in (*section.entries.values(), *section.stray_lines)]
+    return max(place.line or 0 for place in (section.place, *places))

@@ -72,7 +72,6 @@ def _slopes(
     for hook in hooks:
         hook.remove()
     deltas, _ = rule(outputs, truths, size_of(images))
-    change = sum((output * delta).sum() for output, delta in zip(outputs, deltas, strict=True))
-    slopes = torch.autograd.grad(change, [*changes.values()], materialize_grads=True)
+    slopes = torch.autograd.grad(outputs, [*changes.values()], deltas, materialize_grads=True)
     pairs = zip(changes, slopes, strict=True)
     return {index: slope.flatten(1).nan_to_num(0, 0, 0).cpu().numpy() for index, slope in pairs}
