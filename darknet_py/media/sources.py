@@ -32,7 +32,7 @@ def rereadable(image: Any) -> ImageSource:
         return _bgr(image)
     if hasattr(image, "read"):
         return _content(image)
-    return image  # type: ignore[no-any-return]
+    return image
 
 
 def _content(file: Any) -> bytes:
