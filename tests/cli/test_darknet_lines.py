@@ -81,7 +81,7 @@ FAILING = [
     ("detector demo test MODEL -dont_show clip.avi -i 0", "'clip.avi' is one too many"),
     ("detector recall MODEL expected.weights", "'expected.weights' is one too many"),
     ("detector recall net.names net.cfg start.weights", "net.names:1: "),
-    ("detector train net.data net backbone.conv.3", "net: cannot read it"),
+    ("detector train net.data net backbone.conv.3", "no cfg or model is called 'net'"),
     ("detector calc_anchors net.data -width 96 -height 96 -showpause", "did you mean -show"),
 ]
 
