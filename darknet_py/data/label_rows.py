@@ -33,6 +33,7 @@ class ExtraColumns:
         self._declared: dict[Path, int] = {}
         self._inferred: dict[Path, int] = {}
         self._is_box_last: dict[Path, bool] = {}
+        self._has_ids: dict[Path, bool] = {}
 
     def keypoints(self, label_file: Path) -> int:
         """How many numbers of keypoints follow each box. 0 if there is no sign of any."""
@@ -65,6 +66,16 @@ class ExtraColumns:
                 "in this folder the last four numbers make better boxes, so the second seems to be "
                 "a confidence or an id; remove it, and write: class x y w h"
             )
+
+    def ends_in_ids(self, label_file: Path) -> bool:
+        """Whether a folder's long lines all end in a track's id, and so are no triangles."""
+        if (folder := label_file.parent) not in self._has_ids:
+            rows = [row for row in _sample_of_rows(label_file) if len(row) > 6]
+            self._has_ids[folder] = len(rows) >= _FEWEST_ROWS_TO_JUDGE and all(
+                len(row) == 7 and max(row[1:6]) <= 1 <= row[6] and row[6].is_integer()
+                for row in rows
+            )
+        return self._has_ids[folder]
 
     @staticmethod
     def _declared_in(folder: Path) -> int:
@@ -122,6 +133,11 @@ def parse_line(line: str, classes: int, columns: ExtraColumns, path: Path) -> li
         columns.require_box_first(path)
     if count <= 6 or count - 5 == columns.keypoints(path) or _has_flagged_keypoints(numbers):
         return [_row(numbers[0], numbers[1:5], classes)]
+    if count == 7 and columns.ends_in_ids(path):
+        raise ValueError(
+            "in this folder the last two numbers seem to be a tracker's confidence and id; "
+            "remove them, and write: class x y w h"
+        )
     if _is_several_boxes(numbers):
         return [_row(numbers[i], numbers[i + 1 : i + 5], classes) for i in range(0, count, 5)]
     if count % 2 == 0:

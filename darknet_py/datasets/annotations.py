@@ -2,10 +2,11 @@
 
 import unicodedata
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from darknet_py.datasets.shapes import Shape
+from darknet_py.datasets.shapes import Shape, number
 from darknet_py.errors import DarknetError, Where, excerpt
 
 MAX_NAME_LENGTH = 1000
@@ -22,6 +23,7 @@ class Annotation(NamedTuple):
     is_in_fractions: bool = False  # of the image, where most formats have pixels
     is_named_after_image: bool = False  # in formats that have one file for each image
     is_drawn_upright: bool = False  # its tool is known to turn photographs by their EXIF tag
+    image: Path | None = None  # `match_images` adds it, if it is found
 
     @property
     def boxes(self) -> list[Shape]:
@@ -34,6 +36,13 @@ class AnnotationFile(NamedTuple):
 
     annotations: list[Annotation]
     names: list[str] | None = None  # its classes in order, if its format lists them
+
+
+def stated_size(width: object, height: object) -> tuple[float, float]:
+    """Zeros unless both are numbers. Then the image's own size serves."""
+    with suppress(ValueError):
+        return number(width), number(height)
+    return 0, 0
 
 
 def clean_name(name: object, where: Where) -> str:

@@ -1,6 +1,8 @@
 """What holds for the boxes of every format: which picture they were drawn on, and which count."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from enum import Enum, auto
 from pathlib import Path
 
 from darknet_py.data.dataset import TOLERATED_SHARE
@@ -21,6 +23,15 @@ _SMALLEST = 1e-6  # what a label's six decimals can hold
 _SEE_SAMPLES = "look at the sheet of samples that check draws"
 
 
+class _Case(Enum):
+    """How an image's EXIF tag and its stated size go together."""
+
+    SAME_SHAPE = auto()  # upright and stored: it has no tag, is upside down, or is square
+    TURNED = auto()  # by a quarter, and its size is stated as stored or not at all
+    TURNED_AND_STATED_UPRIGHT = auto()
+    NO_TAG_BUT_SWAPPED = auto()  # the stated size is that of the image on its side
+
+
 def place_boxes(
     annotations: Mapping[Path, Annotation], exif: str | None
 ) -> tuple[dict[Path, Annotation], dict[Path, Fate]]:
@@ -29,25 +40,24 @@ def place_boxes(
     `exif` is the user's word on the frame that boxes were drawn in: "upright" or "stored".
     """
     _require_sound_boxes(annotations)
-    sizes = {image: _real_size(image, one) for image, one in annotations.items()}
-    frames = _frames(annotations, sizes, exif)
+    sizes = {image: real for image, one in annotations.items() if (real := _real_size(image, one))}
+    orientations = _orientations(annotations, sizes, exif)
     placed, unfit, stretched = {}, {}, []
     for image, one in annotations.items():
-        if not (real := sizes[image]) or not frames[image]:
-            placed[image], unfit[image] = one, Fate.ROTATED if real else Fate.UNREADABLE
+        if not (orientation := orientations.get(image)):
+            unfit[image] = Fate.ROTATED if image in sizes else Fate.UNREADABLE
             continue
         # The image may have been resized since, so the stated size is the boxes' scale.
-        size = _upright_stated_size(one, real)
-        stretched += [] if _have_one_shape(size, real) else [image]
-        orientation = exif_orientation(image) if frames[image] == "stored" else 1
+        size = _upright_stated_size(one, sizes[image])
+        stretched += [] if _have_one_shape(size, sizes[image]) else [image]
         scale = (1, 1) if one.is_in_fractions else size[::-1] if orientation > 4 else size
         shapes = [_in_fractions(shape, scale, orientation) for shape in one.shapes]
-        placed[image] = one._replace(size=real, shapes=shapes)
+        placed[image] = one._replace(size=sizes[image], shapes=shapes)
     if stretched:
         cause = f"the annotations of {counted(len(stretched), 'image')} state other proportions"
         warn(f"{cause}, so their boxes are stretched to fit; {_SEE_SAMPLES}", stretched[0])
-    _warn_of_overhangs([one for image, one in placed.items() if image not in unfit])
-    return {x: one if x in unfit else _clipped(one) for x, one in placed.items()}, unfit
+    _warn_of_overhangs(placed.values())
+    return {**annotations, **{image: _clipped(one) for image, one in placed.items()}}, unfit
 
 
 def _require_sound_boxes(annotations: Mapping[Path, Annotation]) -> None:
@@ -81,43 +91,52 @@ def _real_size(image: Path, one: Annotation) -> Sides | None:
         return None
 
 
-def _frames(
-    annotations: Mapping[Path, Annotation], sizes: Mapping[Path, Sides | None], exif: str | None
-) -> dict[Path, str | None]:
-    """The frame of each image's boxes: "upright", "stored", or None if neither can be right.
+def _orientations(
+    annotations: Mapping[Path, Annotation], sizes: Mapping[Path, Sides], exif: str | None
+) -> dict[Path, int | None]:
+    """The EXIF tag that each image's boxes must still be turned by. None if no tag makes them fit.
 
-    A phone stores a portrait photograph on its side, with an EXIF tag that turns it upright. Some
-    tools ignore the tag, and some only when they state the size. So that size proves nothing.
+    A phone stores a portrait photograph on its side, with a tag that turns it upright. Some tools
+    ignore the tag, and some only when they state the size. So that size proves little. Boxes that
+    fit only one frame do, and they speak for the other photographs of their tool and their case.
     """
-    is_turned, shown = {}, {}
-    for image, one in annotations.items():
-        if (real := sizes[image]) and (_is_swapped(one, real) or min(one.size) < 1):
-            is_turned[image] = exif_orientation(image) > 4
-            if is_turned[image] or _is_swapped(one, real):
-                shown[image] = _frame_that_fits(one, _upright_stated_size(one, real))
-    # Boxes that fit both frames go with the other photographs' boxes, if those agree.
-    usual = {}
-    for turned in (True, False):
-        seen = {frame for image, frame in shown.items() if frame and is_turned[image] == turned}
-        usual[turned] = exif or (seen.pop() if len(seen) == 1 else None)
+    clues, seen = {}, defaultdict(set)
+    for image, real in sizes.items():
+        one, tag = annotations[image], exif_orientation(image)
+        tool = one.source.suffix.lower(), one.is_named_after_image, one.is_drawn_upright
+        fit, case = _frame_that_fits(one, _upright_stated_size(one, real)), _case(one, real, tag)
+        clues[image] = tag, tool, case, fit
+        seen[tool, case].update([fit] if fit else [])
+    agreed = {key: frames.pop() for key, frames in seen.items() if len(frames) == 1}
 
-    def frame_of(image: Path, one: Annotation, real: Sides) -> str | None:
-        if image not in shown:  # its size is right, but it may be square or upside down
-            may_be_stored = usual[True] == "stored" and not one.is_drawn_upright
-            is_open = may_be_stored and (real[0] == real[1] or exif_orientation(image) < 5)
-            return "stored" if is_open else "upright"
-        if not is_turned[image]:  # its pixels have been turned, unless only the size is wrong
-            return "upright" if (shown[image] or usual[False]) == "upright" else None
-        frame = shown[image] or exif or ("upright" if one.is_drawn_upright else usual[True])
-        if not frame and one.boxes and _is_swapped(one, real):
+    orientations = {}
+    for image, (tag, tool, case, fit) in clues.items():
+        one, usual = annotations[image], agreed.get((tool, case))
+        if case is _Case.NO_TAG_BUT_SWAPPED:  # its pixels were turned, or only the size is wrong
+            orientations[image] = 1 if (fit or exif or usual) == "upright" else None
+            continue
+        known = "upright" if one.is_drawn_upright else None
+        if case is _Case.TURNED:
+            frame = fit or exif or known or usual
+        elif case is _Case.TURNED_AND_STATED_UPRIGHT:
+            frame = (known or exif) if usual == "stored" else "upright"
+        else:  # its boxes fit either way
+            frame = known or exif or agreed.get((tool, _Case.TURNED)) or "upright"
+        if not frame and one.boxes and min(one.size) >= 1:
             raise DarknetError(
-                f"its EXIF tag turns it upright, but {one.source} states its size as stored; "
+                f"its EXIF tag turns it upright, but {one.source} may describe it as stored; "
                 "add -exif upright if the labelling tool showed it upright, or else -exif stored",
                 image,
             )
-        return frame or "upright"
+        orientations[image] = tag if frame == "stored" else 1
+    return orientations
 
-    return {x: frame_of(x, one, sizes[x] or (1, 1)) for x, one in annotations.items()}
+
+def _case(one: Annotation, real: Sides, tag: int) -> _Case:
+    if tag < 5 or real[0] == real[1]:
+        return _Case.NO_TAG_BUT_SWAPPED if _is_swapped(one, real) else _Case.SAME_SHAPE
+    is_stated_upright = min(one.size) >= 1 and not _is_swapped(one, real)
+    return _Case.TURNED_AND_STATED_UPRIGHT if is_stated_upright else _Case.TURNED
 
 
 def _frame_that_fits(one: Annotation, upright: Sides) -> str | None:
@@ -162,7 +181,7 @@ def _clipped(one: Annotation) -> Annotation:
     return one._replace(shapes=shapes)
 
 
-def _warn_of_overhangs(annotations: list[Annotation]) -> None:
+def _warn_of_overhangs(annotations: Iterable[Annotation]) -> None:
     boxes = [(shape.corners, one.source) for one in annotations for shape in one.boxes]
     far = [source for box, source in boxes if max(-min(box), max(box) - 1) > _FAR_OUTSIDE]
     if len(far) > _MOST_FAR_OUTSIDE * len(boxes):

@@ -12,10 +12,10 @@ from darknet_py.errors import DarknetError
 from darknet_py.media.images import IMAGE_SUFFIXES
 
 # This includes formats that cannot be decoded, so that the ledger counts those files too.
-_PICTURE_SUFFIXES = IMAGE_SUFFIXES | {".gif", ".heic", ".heif", ".jp2", ".jxl", ".dng", ".mpo"}
+PICTURE_SUFFIXES = IMAGE_SUFFIXES | {".gif", ".heic", ".heif", ".jp2", ".jxl", ".dng", ".mpo"}
 _USUAL_FOLDERS = ("jpegimages", "images")
 # Label Studio puts this before the name of an upload, and takes blanks and brackets out of it.
-_UPLOAD_PREFIX = re.compile("[0-9a-f]{8}(?:-|__)")
+_UPLOAD_PREFIX = re.compile("^[0-9a-f]{8}(?:-|__)")
 
 
 class ImageFinder:
@@ -75,11 +75,11 @@ class ImageFinder:
         return found
 
     def _namesakes(self, stem: str) -> list[Path]:
-        prefix = _UPLOAD_PREFIX.match(stem)
-        if _key(stem) in self._by_stem or not prefix:
-            return self._by_stem.get(_key(stem), [])
-        original = unquote(stem[prefix.end() :])
-        return self._by_stem.get(_key(original)) or self._by_upload.get(_as_uploaded(original), [])
+        if _key(stem) in self._by_stem:
+            return self._by_stem[_key(stem)]
+        original = unquote(_UPLOAD_PREFIX.sub("", stem))
+        renamed = self._by_upload.get(_as_uploaded(original)) if original != stem else None
+        return self._by_stem.get(_key(original)) or renamed or []
 
     def _likeliest(self, name: str, near: Path, split: str | None) -> Collection[Path]:
         """The images of that name, narrowed by one clue after another."""
@@ -139,7 +139,7 @@ def _are_in_named_folder(images: Collection[Path], name: str) -> bool:
 
 
 def is_picture(name: str) -> bool:
-    return os.path.splitext(name)[1].lower() in _PICTURE_SUFFIXES  # noqa: PTH122
+    return os.path.splitext(name)[1].lower() in PICTURE_SUFFIXES  # noqa: PTH122
 
 
 def stem_of(name: str) -> str:

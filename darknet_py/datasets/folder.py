@@ -80,19 +80,14 @@ class Folder:
         return (image.relative_to(self.root) if is_inside else image).as_posix()
 
     def _find_splits(self) -> dict[Path, str | None]:
-        folders = {path.parent for path in self.files}
-        depth = len(self.root.parts)
-        folders |= {above for folder in folders for above in folder.parents}
-        children = defaultdict(list)
-        for folder in folders:
-            if len(folder.parts) > depth:
-                children[folder.parent].append(folder.name)
+        children = defaultdict(set)
+        for folder in {path.parent for path in self.files}:
+            for inner in (folder, *folder.parents)[: len(folder.parts) - len(self.root.parts)]:
+                children[inner.parent].add(inner.name)
         splits: dict[Path, str | None] = {}
-        for parent in sorted(children, key=lambda folder: len(folder.parts)):
-            own = splits_of_siblings(children[parent])
-            splits |= {
-                parent / name: own.get(name, splits.get(parent)) for name in children[parent]
-            }
+        for parent, names in sorted(children.items(), key=lambda item: len(item[0].parts)):
+            own = splits_of_siblings(names)
+            splits |= {parent / name: own.get(name, splits.get(parent)) for name in names}
         return splits
 
 

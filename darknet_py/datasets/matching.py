@@ -16,13 +16,6 @@ from darknet_py.media.images import upright_size
 _TOO_MANY_FOR_CHANCE = 3  # annotated images in one folder
 
 
-class Match(NamedTuple):
-    """An annotation, and its image if that is found."""
-
-    annotation: Annotation
-    image: Path | None
-
-
 class Annotated(NamedTuple):
     """The annotation that counts for each image."""
 
@@ -31,34 +24,32 @@ class Annotated(NamedTuple):
     without_image: list[Annotation]
 
 
-def match_images(finder: ImageFinder, annotations: Iterable[Annotation]) -> list[Match]:
-    """A file that is named after its image goes by that name first.
+def match_images(finder: ImageFinder, annotations: Iterable[Annotation]) -> list[Annotation]:
+    """Adds their images. A file that is named after its image goes by that name first.
 
     The name inside it comes second, as tools do not update that when files are renamed.
     """
-    batches = _batches(Match(one, None) for one in annotations)
-    first = [_find(finder, batch, [_name(finder, one) for one, _ in batch]) for batch in batches]
-    taken, matches = {image for batch in first for _, image in batch}, []
+    batches = _batches(annotations)
+    first = [_find(finder, batch, [_name(finder, one) for one in batch]) for batch in batches]
+    taken, matched = {one.image for batch in first for one in batch}, []
     for batch in first:
-        names = [x.file_name if x.is_named_after_image and not image else "" for x, image in batch]
-        for (one, image), (_, other) in zip(batch, _find(finder, batch, names), strict=True):
-            matches.append(Match(one, image or (None if other in taken else other)))
-    return matches
+        names = [x.file_name if x.is_named_after_image and not x.image else "" for x in batch]
+        for one, second in zip(batch, _find(finder, batch, names), strict=True):
+            matched.append(one if one.image or second.image in taken else second)
+    return matched
 
 
-def _batches(matches: Iterable[Match]) -> list[list[Match]]:
+def _batches(annotations: Iterable[Annotation]) -> list[list[Annotation]]:
     """Those of one split in one file, or in one folder of files, have their images together."""
-    batches: dict[object, list[Match]] = defaultdict(list)
-    for match in matches:
-        one = match.annotation
-        batches[one.source.parent if one.is_named_after_image else one.source, one.split] += [match]
+    batches: dict[object, list[Annotation]] = defaultdict(list)
+    for one in annotations:
+        batches[one.source.parent if one.is_named_after_image else one.source, one.split] += [one]
     return list(batches.values())
 
 
-def _find(finder: ImageFinder, batch: list[Match], names: list[str]) -> list[Match]:
-    annotations = [one for one, _ in batch]
-    images = finder.find(names, [one.source for one in annotations], annotations[0].split)
-    return list(map(Match, annotations, images))
+def _find(finder: ImageFinder, batch: list[Annotation], names: list[str]) -> list[Annotation]:
+    images = finder.find(names, [one.source for one in batch], batch[0].split)
+    return [one._replace(image=image) for one, image in zip(batch, images, strict=True)]
 
 
 def _name(finder: ImageFinder, one: Annotation) -> str:
@@ -70,28 +61,28 @@ def _name(finder: ImageFinder, one: Annotation) -> str:
     return f"{stem}.{one.file_name.rpartition('.')[2] if is_picture(one.file_name) else 'jpg'}"
 
 
-def without_coincidences(folder: Folder, matches: Sequence[Match]) -> list[Match]:
+def without_coincidences(folder: Folder, matched: Sequence[Annotation]) -> list[Annotation]:
     """Takes away each image that seems only to have the name of one that is missing.
 
     Cameras and tools reuse names such as 0001.jpg, so in a large tree that does happen.
     """
     totals = Counter(image.parent for image in folder.images)
-    annotated = Counter(image.parent for image in {image for _, image in matches if image})
+    annotated = Counter(image.parent for image in {one.image for one in matched if one.image})
     shares = {parent: count / totals[parent] for parent, count in annotated.items()}
-    doubtful = [x for own in _batches(matches) for x in _doubtful(folder, own, annotated, shares)]
+    doubtful = [x for own in _batches(matched) for x in _doubtful(folder, own, annotated, shares)]
     if doubtful:
-        (one, image), count = doubtful[0], counted(len(doubtful), "such annotation")
+        one, count = doubtful[0], counted(len(doubtful), "such annotation")
         cause = f"it lies apart from the other images of {one.source}, so it may only share a name"
-        warn(f"{cause} with one; init leaves out {count}, unless you move their images", image)
+        warn(f"{cause} with one; init leaves out {count}, unless you move their images", one.image)
     dropped = set(map(id, doubtful))
-    return [Match(match.annotation, None) if id(match) in dropped else match for match in matches]
+    return [one._replace(image=None) if id(one) in dropped else one for one in matched]
 
 
 def _doubtful(
-    folder: Folder, batch: list[Match], annotated: Counter[Path], shares: dict[Path, float]
-) -> list[Match]:
+    folder: Folder, batch: list[Annotation], annotated: Counter[Path], shares: dict[Path, float]
+) -> list[Annotation]:
     """`annotated` and `shares` say how many of each folder's images have an annotation."""
-    found = [(one, image) for one, image in batch if image]
+    found = [(one, one.image) for one in batch if one.image]
     if not (home := home_of(image for _, image in found)):
         return []
     at_home = [(one, image) for one, image in found if image.parent == home]
@@ -115,7 +106,7 @@ def _doubtful(
         is_of_other_split = split not in (None, home_split, one.split)
         return is_of_other_split or annotated[parent] < _TOO_MANY_FOR_CHANCE
 
-    return [match for match in batch if match.image and is_doubtful(match.annotation, match.image)]
+    return [one for one, image in found if is_doubtful(one, image)]
 
 
 def _has_stated_size(one: Annotation, image: Path) -> bool:
@@ -126,16 +117,14 @@ def _has_stated_size(one: Annotation, image: Path) -> bool:
         return True
 
 
-def one_for_each_image(finder: ImageFinder, matches: Sequence[Match]) -> Annotated:
+def one_for_each_image(finder: ImageFinder, matched: Sequence[Annotation]) -> Annotated:
     """Of several annotations of an image, the closest counts. Two that tie must agree."""
-    rivals_of = defaultdict(list)
-    for one, image in matches:
-        rivals_of[image].append(one)
-    result = Annotated({}, {}, rivals_of.pop(None, []))
+    result, rivals_of = Annotated({}, {}, [x for x in matched if not x.image]), defaultdict(list)
+    for one in matched:
+        if one.image:
+            rivals_of[one.image].append(one)
     for image, rivals in rivals_of.items():
-        assert image
-        ranks: list[tuple[int, ...]]
-        ranks = [_closeness(finder, one, image) for one in rivals] if rivals[1:] else [(1,)]
+        ranks = [_closeness(finder, one, image) if rivals[1:] else (1,) for one in rivals]
         best, same = rivals[ranks.index(best_rank := max(ranks))], []
         for one, rank in zip(rivals, ranks, strict=True):
             fits_split = rank[0] == best_rank[0]
@@ -143,11 +132,12 @@ def one_for_each_image(finder: ImageFinder, matches: Sequence[Match]) -> Annotat
                 same.append(one)
             elif rank < best_rank:  # it describes a missing image of the same name
                 result.without_image.append(one)
+            elif one.source == best.source:
+                cause = f"two of its entries could be {image}, and their boxes differ"
+                raise DarknetError(f"{cause}; restore a missing image, or remove one", one.source)
             else:
                 cause = f"it gives {image} other boxes than {best.source} does"
-                if one.source == best.source:
-                    cause = f"two of its entries could be {image}, and their boxes differ"
-                remedy = "restore a missing image of that name, or remove one annotation"
+                remedy = "remove the one that is out of date, or restore a missing image"
                 raise DarknetError(f"{cause}; {remedy}", one.source)
         repeats = [Shape("", left_out=Fate.SUPERSEDED)] * len(best.shapes) * (len(same) - 1)
         result.by_image[image] = best._replace(shapes=[*best.shapes, *repeats])

@@ -24,6 +24,8 @@ from darknet_py.datasets.split_lists import SplitList, find_lists
 from darknet_py.errors import DarknetError, counted, warn
 
 _MOST_CROWDS = 0.05  # in COCO itself, one box in a hundred is a crowd
+# Any other folder without labels may hold masks, charts or originals, which do show the objects.
+_NEGATIVES = re.compile(r"(?i)(?<![a-z])(neg|negatives?|backgrounds?|empty)(?![a-z]).*/")
 
 
 class Choices(NamedTuple):
@@ -87,7 +89,7 @@ def read_images(
     lists = []
     if choices.split in (None, "lists"):
         lists = [*(source.lists or find_lists(folder)), *_withheld_test_lists(folder, source)]
-    annotated = one_for_each_image(folder.finder, source.matches)
+    annotated = one_for_each_image(folder.finder, source.annotations)
     annotations, unfit = place_boxes(_with_crowds(annotated.by_image, choices.crowd), choices.exif)
 
     outputs, listed_in = set(folder.output_images), defaultdict(set)
@@ -117,7 +119,8 @@ def read_images(
 def _withheld_test_lists(folder: Folder, source: Source) -> Iterator[SplitList]:
     """COCO's test files that have images but no annotations, such as image_info_test2017.json."""
     # If such a file's own image is missing, its name may find a labelled one of another split.
-    others = {x for _, x in source.matches if x and folder.split_of(x) in ("train", "valid")}
+    annotated = (one.image for one in source.annotations if one.image)
+    others = {image for image in annotated if folder.split_of(image) in ("train", "valid")}
     for path in folder.ending_in(".json"):
         if folder.split_of_file(path) == "test" and (names := images_without_annotations(path)):
             found = folder.finder.find(names, [path] * len(names), "test")
@@ -191,15 +194,17 @@ def _fates_without_labels(
     takes_them = choice == "empty" or (source.has_numbered_classes and choice is None)
 
     fates, assumed = {}, []
-    for path in (one.path for one in images if not (one.label_file or one.left_out)):
-        if path in withheld:
-            fates[path] = Fate.TEST
-        elif path in in_use and choice != "skip":
+    for one in (bare := [one for one in images if not (one.label_file or one.left_out)]):
+        is_among_labelled = one.path.parent in folders or one.path in in_splits
+        is_set_aside = choice == "empty" and _NEGATIVES.search(one.name)
+        if one.path in withheld:
+            fates[one.path] = Fate.TEST
+        elif one.path in in_use and choice != "skip":
             continue
-        elif not (takes_them and (path.parent in folders or path in in_splits)):
-            fates[path] = Fate.UNLABELLED
-        elif path not in named:
-            assumed.append(path)
+        elif not (is_set_aside or (takes_them and is_among_labelled)):
+            fates[one.path] = Fate.UNLABELLED
+        elif one.path not in named:
+            assumed.append(one.path)
     if choice is None and len(assumed) > len(labelled):
         raise DarknetError(
             f"{len(assumed)} images have no label file, such as {assumed[0]}, and only "
@@ -207,9 +212,13 @@ def _fates_without_labels(
             "they are yet to be labelled, -unlabelled skip",
             root,
         )
-    beside = [x for x, fate in fates.items() if fate is Fate.UNLABELLED and x.parent in folders]
+    unlabelled = [path for path, fate in fates.items() if fate is Fate.UNLABELLED]
+    beside = [path for path in unlabelled if path.parent in folders]
     if choice is None and len(beside) > TOLERATED_SHARE * len(labelled):
         cause = f"init leaves out {counted(len(beside), 'image')} without an annotation"
         remedy = "add -unlabelled empty if they show no objects, or else -unlabelled skip"
         warn(f"{cause}, such as this one; {remedy}", beside[0])
+    if choice == "empty" and unlabelled and len(fates) == len(bare):
+        cause = "-unlabelled empty leaves it out, as nothing in its folder has labels"
+        warn(f"{cause}; if those images show no objects, call the folder negatives", unlabelled[0])
     return fates

@@ -42,7 +42,9 @@ def bounded(name: str, outline_of: Callable[..., Outline], *arguments: Any) -> S
         return Shape(name, left_out=Fate.NO_CLASS)
     try:
         points = [(number(x), number(y)) for x, y in outline_of(*arguments)]
-    except (ValueError, TypeError, LookupError) as error:
+    except (TypeError, IndexError):
+        return Shape(name, left_out=Fate.FAULTY, fault="a list of numbers is missing")
+    except (ValueError, KeyError) as error:
         fault = f"{error} is missing" if isinstance(error, KeyError) else str(error)
         return Shape(name, left_out=Fate.FAULTY, fault=fault)
     if not points:
@@ -58,10 +60,6 @@ def number(value: Any) -> float:
             return result
     found = "nothing" if value in (None, "") else excerpt(str(value))
     raise ValueError(f"{found} stands where a number is needed")
-
-
-def stated_size(width: Any, height: Any) -> tuple[float, float]:
-    return number(width or 0), number(height or 0)
 
 
 def is_set(flag: Any) -> bool:

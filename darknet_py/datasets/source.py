@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from darknet_py.datasets.annotations import Annotation
 from darknet_py.datasets.folder import Folder
 from darknet_py.datasets.formats import darknet, ultralytics
 from darknet_py.datasets.formats.table import FORMATS, DatasetFormat
-from darknet_py.datasets.matching import Match, match_images, without_coincidences
+from darknet_py.datasets.matching import match_images, without_coincidences
 from darknet_py.datasets.split_lists import SplitList
 from darknet_py.errors import DarknetError, counted, warn
 
@@ -20,7 +21,7 @@ class Source(NamedTuple):
 
     files: FoundFiles  # of several formats only if no image has more than one
     names: dict[Path, list[str]]  # the class names, in order, by the file that gives them
-    matches: list[Match]  # without the label files that Darknet finds as they are
+    annotations: list[Annotation]  # without the label files that Darknet finds as they are
     lists: list[SplitList]  # those of a YAML file
 
     @property
@@ -50,7 +51,7 @@ def read_source(folder: Folder, file: Path | None, key: str | None, preferred: s
         return _read(folder, FORMATS[key], files)
     if not (found := {kind: files for kind in FORMATS.values() if (files := kind.find(folder))}):
         titles = ", ".join(kind.title for kind in FORMATS.values())
-        cause = f"its images have no labels in any of these formats: {titles}"
+        cause = f"it has no labels that init can read; export and unzip one of these: {titles}"
         raise DarknetError(cause if folder.images else "there is no image in it", folder.root)
 
     named, earlier = {x: files for x, files in found.items() if x.read}, FORMATS.get(preferred)
@@ -93,16 +94,16 @@ def _read(folder: Folder, kind: DatasetFormat, files: list[Path]) -> Source:
         # A COCO test file without boxes withholds them. It counts as a list, not as empty images.
         if kind.key != "coco" or split != "test" or any(one.shapes for one in own):
             annotations += [one._replace(split=one.split or split) for one in own]
-    matches = without_coincidences(folder, match_images(folder.finder, annotations))
-    used = {shape.name for one, image in matches if image for shape in one.boxes}
-    return Source({kind: files}, names or {files[0]: sorted(used)}, matches, [])
+    annotations = without_coincidences(folder, match_images(folder.finder, annotations))
+    used = {shape.name for one in annotations if one.image for shape in one.boxes}
+    return Source({kind: files}, names or {files[0]: sorted(used)}, annotations, [])
 
 
 def _read_together(folder: Folder, found: FoundFiles, earlier: DatasetFormat | None) -> Source:
     """Formats that describe different images add up."""
     sources = {kind: _read(folder, kind, files) for kind, files in found.items()}
     format_of: dict[Path, DatasetFormat] = {}
-    for kind, image in ((kind, x.image) for kind, own in sources.items() for x in own.matches):
+    for kind, image in ((kind, x.image) for kind, own in sources.items() for x in own.annotations):
         if not image or (other := format_of.setdefault(image, kind)) == kind:
             continue
         if earlier and earlier in found:
@@ -112,17 +113,17 @@ def _read_together(folder: Folder, found: FoundFiles, earlier: DatasetFormat | N
         cause = f"it has both {other.title} and {kind.title}"
         raise DarknetError(f"{cause}; choose with -format {other.key} or -format {kind.key}", image)
     names = {path: own for source in sources.values() for path, own in source.names.items()}
-    return Source(found, names, [x for source in sources.values() for x in source.matches], [])
+    return Source(found, names, [x for own in sources.values() for x in own.annotations], [])
 
 
 def _require_labels_for_all(folder: Folder, named: FoundFiles, numbered: DatasetFormat) -> None:
     """The other annotations may be passed over only if they add no image."""
     for kind, files in named.items():
         try:
-            matches = _read(folder, kind, files).matches
+            images = [one.image for one in _read(folder, kind, files).annotations if one.boxes]
         except DarknetError:  # they are not needed, so their faults stop nothing
             continue
-        if only := [x for one, x in matches if x and one.boxes and x not in folder.labels]:
+        if only := [image for image in images if image and image not in folder.labels]:
             raise DarknetError(
                 f"there are Darknet labels for {counted(len(folder.labels), 'image')}, but "
                 f"{len(only)} have only {kind.title}, such as {only[0]}; choose with -format "

@@ -5,19 +5,19 @@ import os
 import re
 from collections import defaultdict
 from contextlib import suppress
-from itertools import combinations, islice
+from itertools import combinations
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from darknet_py.data.lists import LIST_SUFFIXES, list_lines
-from darknet_py.datasets.finder import is_picture
+from darknet_py.datasets.finder import PICTURE_SUFFIXES, is_picture
 from darknet_py.datasets.folder import Folder, path_from
 from darknet_py.datasets.split_names import plain_split
 from darknet_py.errors import DarknetError
 from darknet_py.system.files import read_lines
 
 _LINES_TRIED = 20
-_MOST_DOTS_IN_A_PATH = 8
+_NAME_AND_MORE = re.compile(f"(?i).*?({'|'.join(map(re.escape, PICTURE_SUFFIXES))})(?=[\"' \t,;])")
 _FLAGGED_NAME = re.compile(r"\S+\s+-?[01]")
 _LIST_IN_DATA_FILE = re.compile(r"\s*(train|valid)\s*=\s*[\"']?(.+?\.\w+)\b[^/\\]*$")
 _TABLE_SUFFIXES = (".csv", ".tsv")
@@ -72,10 +72,8 @@ def _image_names(path: Path) -> list[str]:
 
 
 def _without_more_columns(line: str) -> str:
-    if is_picture(line.strip("\"'")):
-        return line
-    names = (line[: match.end()] for match in re.finditer(r"\.\w{3,4}(?=[\"']?[\s,;])", line))
-    return next(filter(is_picture, islice(names, _MOST_DOTS_IN_A_PATH)), line)
+    name = None if is_picture(line.strip("\"'")) else _NAME_AND_MORE.match(line)
+    return name[0] if name else line
 
 
 def find_lists(folder: Folder) -> list[SplitList]:
@@ -133,7 +131,7 @@ def _without_rivals(lists: list[SplitList], in_data_files: dict[str, str]) -> li
 
 def _lists_images(folder: Folder, path: Path) -> bool:
     try:
-        lines = _image_names(path)[:_LINES_TRIED] if path.is_file() else []
+        lines = _image_names(path) if path.is_file() else []
     except DarknetError:
         # A table may be about anything, but train.txt can only be a list.
         if plain_split(path.stem) and path.suffix.lower() not in _TABLE_SUFFIXES:
@@ -141,7 +139,7 @@ def _lists_images(folder: Folder, path: Path) -> bool:
         return False
     if path.suffix.lower() in _TABLE_SUFFIXES:
         return any(map(folder.finder.knows, lines))
-    return any(is_picture(x.strip().strip("\"'")) or folder.finder.knows(x) for x in lines)
+    return any(is_picture(x.strip("\"'")) or folder.finder.knows(x) for x in lines[:_LINES_TRIED])
 
 
 def _named_by_data_files(folder: Folder) -> dict[str, str]:

@@ -93,3 +93,33 @@ def test_one_faulty_box_is_left_out_and_named_but_many_are_refused(export, bad):
     spoil(1)
     assert f.init()["faulty"] == (0, 1)
     assert "in a box of p0.jpg, " in f.warnings and box_of(f, "p0") == HIGH
+
+
+def test_what_one_tool_does_with_exif_says_nothing_of_another():
+    f, photos = photographed([LOW, HIGH], orientation=6)
+    upside_down = Photo("down", (64, 96), 3, [HIGH])
+    exports.save(f.root / "images/down.jpg", upside_down, np.random.default_rng(1))
+    exports.voc(f, list(map(exports.seen_without_exif, photos)))
+    exports.labelme(f, [upside_down])
+    f.init()
+    assert [box_of(f, stem) for stem in ("p0", "p1", "down")] == [LOW, HIGH, HIGH]
+
+
+def test_boxes_that_fit_only_as_stored_beside_an_upright_size_need_a_choice():
+    f, photos = photographed([LOW, HIGH])
+    exports.voc(f, swapped(map(exports.seen_without_exif, photos)))
+    with pytest.raises(DarknetError, match="-exif stored"):
+        f.init()
+    f.init(exif="stored")
+    assert (box_of(f, "p0"), box_of(f, "p1")) == (LOW, HIGH)
+
+
+@pytest.mark.parametrize("export", NAMED[:4])
+@pytest.mark.parametrize("bad", ["NaN", "null"])
+def test_a_stated_size_that_is_no_number_gives_way_to_the_images_own(export, bad):
+    f, photos = photographed([HIGH] * 3, orientation=1)
+    export(f, photos)
+    for path in (*f.root.rglob("*.xml"), *f.root.rglob("*.json")):
+        path.write_text(re.sub(r"\b96\b", bad, path.read_text()))
+    f.init()
+    assert (box_of(f, "p0"), f.warnings) == (HIGH, "")

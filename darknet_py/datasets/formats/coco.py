@@ -6,18 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from darknet_py.datasets.annotations import Annotation, AnnotationFile, clean_names
+from darknet_py.datasets.annotations import Annotation, AnnotationFile, clean_names, stated_size
 from darknet_py.datasets.fates import Fate
 from darknet_py.datasets.folder import NOT_AN_ARRAY, Folder, sample_of
-from darknet_py.datasets.shapes import (
-    Outline,
-    Shape,
-    bounded,
-    is_set,
-    number,
-    rectangle,
-    stated_size,
-)
+from darknet_py.datasets.shapes import Outline, Shape, bounded, is_set, number, rectangle
 from darknet_py.errors import DarknetError, excerpt
 from darknet_py.system.documents import expecting, load_json
 
@@ -42,23 +34,20 @@ def read(path: Path) -> AnnotationFile:
     coco = load_json(path)
     with expecting("a COCO annotations file", path):
         category_id, image_id = _Ids(coco, "categories", path), _Ids(coco, "images", path)
-        used = [category_id(one["category_id"]) for one in coco["annotations"]]
-        name_of = _names_by_id(coco["categories"], category_id, set(used), path)
+        boxes = list(filter(None, coco["annotations"]))
+        used = {category_id(one["category_id"]) for one in boxes if one["category_id"] is not None}
+        name_of = _names_by_id(coco["categories"], category_id, used, path)
         shapes = defaultdict(list)
-        for one, category in zip(coco["annotations"], used, strict=True):
-            shapes[image_id(one["image_id"])].append(_shape(name_of.get(category, ""), one))
+        for one in boxes:
+            name = name_of.get(category_id(one["category_id"]), "")
+            shapes[image_id(one["image_id"])].append(_shape(name, one))
         # It states the size of the pixels as stored, but a browser has shown them upright.
         is_upright = "Label Studio" in str(coco.get("info"))
-        annotations = [
-            Annotation(
-                path,
-                _file_name(image),
-                stated_size(image.get("width"), image.get("height")),
-                shapes.pop(image_id(image["id"]), []),
-                is_drawn_upright=is_upright,
-            )
-            for image in coco["images"]
-        ]
+        annotations = []
+        for image in coco["images"]:
+            size = stated_size(image.get("width"), image.get("height"))
+            name, own = _file_name(image), shapes.pop(image_id(image["id"]), [])
+            annotations.append(Annotation(path, name, size, own, is_drawn_upright=is_upright))
     annotations += [Annotation(path, "", (0, 0), own) for own in shapes.values()]
     return AnnotationFile(annotations, list(name_of.values()))
 
@@ -127,6 +116,8 @@ def _shape(name: str, annotation: Any) -> Shape:
     shape = bounded(name, _outline, annotation)
     if shape.left_out is Fate.NO_AREA and annotation.get("segmentation"):
         return Shape(name, left_out=Fate.NO_OUTLINE)
+    if shape.left_out is Fate.NO_AREA and annotation.get("bbox", ()) is None:
+        return Shape(name, left_out=Fate.FAULTY, fault="its bbox is null")
     with suppress(ValueError):  # without an area, that of the box serves
         shape = shape._replace(area=abs(number(annotation.get("area"))))
     return shape.marked(Fate.CROWD, is_set(annotation.get("iscrowd")))

@@ -4,18 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from darknet_py.datasets.annotations import Annotation, AnnotationFile, clean_name, clean_names
+from darknet_py.datasets.annotations import Annotation, AnnotationFile, clean_name, stated_size
 from darknet_py.datasets.folder import Folder
-from darknet_py.datasets.shapes import (
-    Outline,
-    Shape,
-    bounded,
-    ellipse,
-    is_set,
-    number,
-    rectangle,
-    stated_size,
-)
+from darknet_py.datasets.shapes import Outline, Shape, bounded, ellipse, is_set, number, rectangle
 from darknet_py.datasets.split_names import split_in
 from darknet_py.system.documents import expecting, load_xml
 
@@ -38,13 +29,13 @@ def _names(root: Element, annotations: list[Annotation], path: Path) -> list[str
     boxed = {shape.name for one in annotations for shape in one.boxes}
     unboxed = {shape.name for one in annotations for shape in one.shapes} - boxed
     declared = [
-        label.findtext("name")
+        clean_name(label.findtext("name"), path)
         for label in root.iterfind("meta//labels/label")
         # A label with a parent is a joint of a skeleton.
         if not label.findtext("parent") and label.findtext("type") not in _KINDS_WITHOUT_AREA
     ]
-    names = dict.fromkeys([*clean_names(declared, path), *sorted(boxed)])
-    return [name for name in names if name not in unboxed]
+    names = dict.fromkeys([*declared, *sorted(boxed)])
+    return [name for name in names if name and name not in unboxed]
 
 
 def _images(root: Element, path: Path) -> Iterator[Annotation]:

@@ -10,11 +10,12 @@ from darknet_py.data.labels import read_labels
 from darknet_py.datasets.annotations import Annotation
 from darknet_py.datasets.fates import Fate
 from darknet_py.datasets.folder import Folder
-from darknet_py.datasets.matching import Match, match_images
+from darknet_py.datasets.matching import match_images
 from darknet_py.datasets.shapes import Shape
 
 _NAMES_FILE = re.compile(
-    r"(?i)_darknet\.labels|_?((class(es)?|labels?)([-_ ]?(names?|list))?|(obj[-_.]?)?names)\.txt"
+    r"(?i).+\.names|_darknet\.labels|"
+    r"_?((class(es)?|labels?)([-_ ]?(names?|list))?|(obj[-_.]?)?names)\.txt"
 )
 _LABEL_FOLDER = re.compile("(?i)label|ann|txt|yolo")
 _OTHER_LABELS = re.compile("(?i)pred|pseudo|output|result|backup|(?<![a-z])(runs|old|bak)(?![a-z])")
@@ -28,19 +29,14 @@ def find(folder: Folder) -> list[Path]:
 
 
 def names_in_files(folder: Folder) -> dict[Path, list[str]]:
-    labels = folder.label_files
-    files = [
-        x for x in folder.files if x.suffix.lower() == ".names" or _NAMES_FILE.fullmatch(x.name)
-    ]
-    found = {
-        x: names for x in files if x not in labels and x.is_file() and (names := read_names(x))
-    }
+    files = (x for x in folder.files if _NAMES_FILE.fullmatch(x.name) and x.is_file())
+    found = {x: names for x in files if x not in folder.label_files and (names := read_names(x))}
     # -save_labels lists a nameless detector's classes by number, which contradicts no real names.
     named = {x: names for x, names in found.items() if names != [*map(str, range(len(names)))]}
     return named or found
 
 
-def stray_labels(folder: Folder) -> list[Match]:
+def stray_labels(folder: Folder) -> list[Annotation]:
     """The label files that Darknet would find for no image, as annotations.
 
     Either their images are missing, or they lie in a folder of the dataset's own choice, such as
@@ -48,10 +44,10 @@ def stray_labels(folder: Folder) -> list[Match]:
     """
     blank = Annotation(Path(), "", (0, 0), (), is_in_fractions=True, is_named_after_image=True)
     strays = [blank._replace(source=x, split=folder.split_of(x)) for x in _stray_files(folder)]
-    matches = _among_usual(folder, strays) if folder.labels else match_images(folder.finder, strays)
+    strays = _among_usual(folder, strays) if folder.labels else match_images(folder.finder, strays)
     columns = ExtraColumns()
-    filled = [(one._replace(shapes=_shapes(one.source, columns)), image) for one, image in matches]
-    return [Match(one, image) for one, image in filled if image or one.boxes]
+    filled = (one._replace(shapes=_shapes(one.source, columns)) for one in strays)
+    return [one for one in filled if one.image or one.boxes]
 
 
 def _shapes(path: Path, columns: ExtraColumns) -> list[Shape]:
@@ -64,7 +60,7 @@ def _shapes(path: Path, columns: ExtraColumns) -> list[Shape]:
     return boxes + [Shape("", left_out=Fate.FAULTY, fault=error.cause) for error in errors]
 
 
-def _among_usual(folder: Folder, strays: list[Annotation]) -> list[Match]:
+def _among_usual(folder: Folder, strays: list[Annotation]) -> list[Annotation]:
     """Those that belong to a dataset whose other labels lie where Darknet looks.
 
     The rest may be a model's predictions or old versions, which must not become labels.
@@ -78,19 +74,19 @@ def _among_usual(folder: Folder, strays: list[Annotation]) -> list[Match]:
     for parent, own in by_folder.items():
         if parent in usual:  # x.jpg.txt beside x.jpg; the others have lost their images
             pairs = ((one, one.source.with_suffix("")) for one in own)
-            kept += [Match(one, image if image in unlabelled else None) for one, image in pairs]
+            kept += [one._replace(image=x) if x in unlabelled else one for one, x in pairs]
+        elif _OTHER_LABELS.search(folder.name_of(parent)):
+            continue
         elif any(one.source.stem in wanted for one in own):
-            if _OTHER_LABELS.search(folder.name_of(parent)):
-                continue
-            matches = match_images(folder.finder, own)
-            if _label_a_parallel_folder(folder, matches):
-                kept += [match for match in matches if match.image not in folder.labels]
+            matched = match_images(folder.finder, own)
+            if _label_a_parallel_folder(folder, matched):
+                kept += [one for one in matched if one.image not in folder.labels]
     return kept
 
 
-def _label_a_parallel_folder(folder: Folder, matches: list[Match]) -> bool:
+def _label_a_parallel_folder(folder: Folder, matched: list[Annotation]) -> bool:
     """Whether a folder's files are for images of its depth and split that mostly have none."""
-    path, images = matches[0].annotation.source, [match.image for match in matches if match.image]
+    path, images = matched[0].source, [one.image for one in matched if one.image]
     is_parallel = all(
         len(image.parts) == len(path.parts) and folder.split_of(image) == folder.split_of(path)
         for image in images

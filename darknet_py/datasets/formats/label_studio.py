@@ -7,19 +7,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from darknet_py.datasets.annotations import Annotation, AnnotationFile, clean_name
+from darknet_py.datasets.annotations import Annotation, AnnotationFile, clean_name, stated_size
 from darknet_py.datasets.fates import Fate
-from darknet_py.datasets.finder import is_picture
+from darknet_py.datasets.finder import is_picture, stem_of
 from darknet_py.datasets.folder import Folder
-from darknet_py.datasets.shapes import (
-    Outline,
-    Shape,
-    bounded,
-    ellipse,
-    number,
-    rectangle,
-    stated_size,
-)
+from darknet_py.datasets.shapes import Outline, Shape, bounded, ellipse, number, rectangle
 from darknet_py.system.documents import expecting, load_json
 
 Region = dict[str, Any]  # a result's `value`, with the image's original_width and original_height
@@ -35,7 +27,7 @@ def find(folder: Folder) -> list[Path]:
 
 def read(path: Path) -> AnnotationFile:
     content, by_image = load_json(path), defaultdict(list)
-    with expecting("a Label Studio export of images", path):
+    with expecting("a Label Studio export with one image to a task", path):
         for task in content if isinstance(content, list) else [content]:
             for address, version in _versions(task):
                 by_image[address].append(version)
@@ -54,6 +46,9 @@ def _versions(task: Any) -> Iterator[tuple[str, Version]]:
     else:  # JSON-MIN, which has the regions of each annotation beside the data
         lists = [value for value in task.values() if isinstance(value, list)]
         regions = [x for own in lists for x in own if isinstance(x, dict) and _is_drawn(x)]
+        # A rectangle that is labelled apart stands twice, and only once with its label.
+        labelled = {_place(x) for x in regions if _label(x)}
+        regions = [x for x in regions if _label(x) or _place(x) not in labelled]
         if regions or task.get("annotation_id") or task.get("annotator"):
             yield _address(task), ((False, str(task.get("updated_at"))), regions)
         return
@@ -65,6 +60,9 @@ def _versions(task: Any) -> Iterator[tuple[str, Version]]:
 
 def _regions(results: Any) -> list[Region]:
     """A rectangle and its label may be two results with one id."""
+    drawn = (one for one in results if _is_drawn(one.get("value") or {}))
+    if len({(one.get("to_name"), one.get("item_index") or 0) for one in drawn}) > 1:
+        raise ValueError("a task has boxes on several images")
     regions: dict[Any, Region] = defaultdict(dict)
     for position, result in enumerate(results):
         sizes = {key: value for key, value in result.items() if key.startswith("original_")}
@@ -80,17 +78,25 @@ def _is_drawn(region: Region) -> bool:
     return not _GEOMETRY_KEYS.isdisjoint(region)
 
 
-def _place(region: Region) -> list[Any]:
-    return [region.get(key) for key in ("x", "y", "width", "height", "points")]
+def _place(region: Region) -> str:
+    return str([region.get(key) for key in ("x", "y", "width", "height", "points")])
+
+
+def _label(region: Region) -> Any:
+    labels = next((x for key, x in region.items() if key.endswith("labels") and x), "")
+    return labels if isinstance(labels, str) else labels[0]
 
 
 def _address(data: Any) -> str:
     """The project's template chooses the key, which is usually `image`."""
-    texts = [value for value in (data.get("image"), *data.values()) if isinstance(value, str)]
-    paths = [unquote(re.sub(r"^.*[?&]d=", "", text).partition("?")[0]) for text in texts]
-    if not (path := next(filter(is_picture, paths), "")) and "image" not in data:
-        raise ValueError("a task names no image")
-    return path or paths[0]
+    texts = {key: value for key, value in data.items() if isinstance(value, str)}
+    paths = {k: unquote(re.sub(r"^.*[?&]d=", "", x).partition("?")[0]) for k, x in texts.items()}
+    pictures = [path for path in paths.values() if is_picture(path)]
+    if is_picture(paths.get("image", "")) or ("image" in paths and not pictures):
+        return paths["image"]
+    if len({stem_of(path) for path in pictures}) != 1:
+        raise ValueError("a task names several images" if pictures else "a task names no image")
+    return pictures[0]
 
 
 def _annotation(path: Path, address: str, versions: list[Version]) -> Annotation:
@@ -103,8 +109,7 @@ def _annotation(path: Path, address: str, versions: list[Version]) -> Annotation
 
 
 def _shape(region: Region, size: tuple[float, float], path: Path) -> Shape:
-    labels = next((x for key, x in region.items() if key.endswith("labels") and x), "")
-    name = clean_name(labels if isinstance(labels, str) else labels[0], path)
+    name = clean_name(_label(region), path)
     if name and "rle" in region:
         return Shape(name, left_out=Fate.NO_OUTLINE)
     return bounded(name, _outline, region, size)

@@ -4,10 +4,10 @@ import math
 from pathlib import Path
 from typing import Any
 
-from darknet_py.datasets.annotations import Annotation, AnnotationFile, clean_name
+from darknet_py.datasets.annotations import Annotation, AnnotationFile, clean_name, stated_size
 from darknet_py.datasets.fates import Fate
 from darknet_py.datasets.folder import NOT_AN_ARRAY, Folder
-from darknet_py.datasets.shapes import Outline, Shape, bounded, ellipse, is_set, number, stated_size
+from darknet_py.datasets.shapes import Outline, Shape, bounded, ellipse, is_set, number
 from darknet_py.errors import excerpt
 from darknet_py.system.documents import expecting, load_json
 
@@ -28,7 +28,7 @@ def read(path: Path) -> AnnotationFile:
     content = load_json(path)
     with expecting("LabelMe's JSON", path):
         objects: dict[object, Shape] = {}
-        for position, one in enumerate(content["shapes"]):
+        for position, one in enumerate(filter(None, content["shapes"])):
             kind = str(one.get("shape_type") or "polygon").strip().lower()
             shape = bounded(clean_name(one["label"], path), _outline, kind, one)
             is_ignored = shape.name in _IGNORED_NAMES or is_set(one.get("difficult"))

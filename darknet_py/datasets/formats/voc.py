@@ -7,11 +7,11 @@ import math
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from darknet_py.datasets.annotations import Annotation, AnnotationFile, clean_name
+from darknet_py.datasets.annotations import Annotation, AnnotationFile, clean_name, stated_size
 from darknet_py.datasets.fates import Fate
 from darknet_py.datasets.folder import Folder
-from darknet_py.datasets.shapes import Outline, bounded, is_set, number, rectangle, stated_size
-from darknet_py.system.documents import expecting, load_xml
+from darknet_py.datasets.shapes import Outline, bounded, is_set, number, rectangle
+from darknet_py.system.documents import load_xml
 
 
 def find(folder: Folder) -> list[Path]:
@@ -28,8 +28,7 @@ def read(path: Path) -> AnnotationFile:
         # Darknet's converter leaves out the difficult ones too.
         is_ignored = is_set(_text(one, "difficult")) or is_set(_text(one, "deleted"))
         shapes.append(shape.marked(Fate.DIFFICULT, is_ignored))
-    with expecting("Pascal VOC's XML", path):
-        size = stated_size(_text(root, "size", "width"), _text(root, "size", "height"))
+    size = stated_size(_text(root, "size", "width"), _text(root, "size", "height"))
     name = _text(root, "filename")
     return AnnotationFile([Annotation(path, name, size, shapes, is_named_after_image=True)])
 
