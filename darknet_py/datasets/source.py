@@ -1,5 +1,6 @@
 """Chooses which of a folder's annotations count, and reads them."""
 
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from darknet_py.datasets.formats import darknet, ultralytics
 from darknet_py.datasets.formats.table import FORMATS, DatasetFormat
 from darknet_py.datasets.matching import match_images, without_coincidences
 from darknet_py.datasets.split_lists import SplitList
-from darknet_py.errors import DarknetError, counted, warn
+from darknet_py.errors import DarknetError, counted, excerpt, warn
 
 _DARKNET, _ULTRALYTICS = FORMATS["darknet"], FORMATS["ultralytics"]
 
@@ -41,7 +42,7 @@ class Source(NamedTuple):
 def read_source(folder: Folder, file: Path | None, key: str | None, preferred: str) -> Source:
     """`file` is the one annotation file to read and `key` the one format, if the user chose.
 
-    The format `preferred` wins where several describe one image.
+    `preferred` is the format of an earlier run, which then wins over Darknet's labels.
     """
     if file:
         return _read(folder, FORMATS[key] if key else _format_of(folder, file), [file])
@@ -59,7 +60,7 @@ def read_source(folder: Folder, file: Path | None, key: str | None, preferred: s
     if named:
         has_names = earlier or numbered is _ULTRALYTICS or darknet.names_in_files(folder)
         if earlier in named or not (folder.labels and has_names):
-            return _read_together(folder, named, earlier)
+            return _read_together(folder, named)
         _require_labels_for_all(folder, named, numbered)
         other, files = next(iter(named.items()))
         remedy = f"-format {other.key} reads it, and -format {numbered.key} ends this warning"
@@ -96,22 +97,28 @@ def _read(folder: Folder, kind: DatasetFormat, files: list[Path]) -> Source:
             annotations += [one._replace(split=one.split or split) for one in own]
     annotations = without_coincidences(folder, match_images(folder.finder, annotations))
     used = {shape.name for one in annotations if one.image for shape in one.boxes}
-    return Source({kind: files}, names or {files[0]: sorted(used)}, annotations, [])
+    return Source({kind: files}, names or {files[0]: _typed_names(used, folder)}, annotations, [])
 
 
-def _read_together(folder: Folder, found: FoundFiles, earlier: DatasetFormat | None) -> Source:
+def _typed_names(used: set[str], folder: Folder) -> list[str]:
+    """Sorted. A format without a list of classes has each name as it was typed, slips included."""
+    spelling_of: dict[str, str] = {}
+    for name in sorted(used):
+        letters = re.sub(r"[-_. ]", "", name.casefold())
+        if len(letters) > 1 and (other := spelling_of.setdefault(letters, name)) != name:
+            cause = f"{excerpt(other)} and {excerpt(name)} become two classes"
+            warn(f"{cause}; if they are one, spell it alike in the annotations", folder.root)
+    return sorted(used)
+
+
+def _read_together(folder: Folder, found: FoundFiles) -> Source:
     """Formats that describe different images add up."""
     sources = {kind: _read(folder, kind, files) for kind, files in found.items()}
     format_of: dict[Path, DatasetFormat] = {}
     for kind, image in ((kind, x.image) for kind, own in sources.items() for x in own.annotations):
-        if not image or (other := format_of.setdefault(image, kind)) == kind:
-            continue
-        if earlier and earlier in found:
-            unread = found[kind if other == earlier else other][0]
-            warn(f"it is not read, as the project is made from {earlier.title}", unread)
-            return sources[earlier]
-        cause = f"it has both {other.title} and {kind.title}"
-        raise DarknetError(f"{cause}; choose with -format {other.key} or -format {kind.key}", image)
+        if image and (other := format_of.setdefault(image, kind)) != kind:
+            remedy = f"choose with -format {other.key} or -format {kind.key}"
+            raise DarknetError(f"it has both {other.title} and {kind.title}; {remedy}", image)
     names = {path: own for source in sources.values() for path, own in source.names.items()}
     return Source(found, names, [x for own in sources.values() for x in own.annotations], [])
 

@@ -7,6 +7,7 @@ import pytest
 from darknet_py import DarknetError
 from tests.projects.datasets import Dataset
 from tests.projects.test_formats import region
+from tests.support import edit
 
 PLACE = {"x": 25, "y": 25, "width": 25, "height": 50}
 
@@ -60,6 +61,12 @@ def test_a_null_spoils_only_its_own_coco_box(f, key, good, fate, words):
     assert words in f.warnings
 
 
+def test_a_makesense_shape_without_a_label_has_no_category_id(f):
+    f.coco("a.json", f.images("{}.jpg", 3, None))
+    edit(f.root / "a.json", '"image_id": 0, "category_id": 1', '"image_id": 0')
+    assert f.init()["no_class"] == (0, 1)
+
+
 def test_an_older_export_beside_a_newer_one_is_named(f):
     names = f.images("{}.jpg", 2, None)
     f.coco("june.json", names), f.coco("may.json", names, bbox=lambda _: [1, 1, 9, 9])
@@ -92,3 +99,11 @@ def test_a_folder_without_labels_counts_as_empty_only_if_its_name_says_so(f):
     for _ in range(2):
         ledger = f.init()
         assert (ledger["train"][0], ledger["unlabelled"], f.warnings) == (8, (2, 0), "")
+
+
+def test_names_that_differ_only_in_their_spelling_get_a_warning(f):
+    for number, label in enumerate(["Red ball", "red_ball", "A", "a"]):
+        f.voc([number], label=label)
+    f.init()
+    assert f.warnings.count("two classes") == 1
+    assert "'Red ball' and 'red_ball'" in f.warnings

@@ -35,11 +35,12 @@ def read(path: Path) -> AnnotationFile:
     with expecting("a COCO annotations file", path):
         category_id, image_id = _Ids(coco, "categories", path), _Ids(coco, "images", path)
         boxes = list(filter(None, coco["annotations"]))
-        used = {category_id(one["category_id"]) for one in boxes if one["category_id"] is not None}
+        # makesense.ai gives no category_id to a shape that has no label.
+        used = {category_id(x) for one in boxes if (x := one.get("category_id")) is not None}
         name_of = _names_by_id(coco["categories"], category_id, used, path)
         shapes = defaultdict(list)
         for one in boxes:
-            name = name_of.get(category_id(one["category_id"]), "")
+            name = name_of.get(category_id(one.get("category_id")), "")
             shapes[image_id(one["image_id"])].append(_shape(name, one))
         # It states the size of the pixels as stored, but a browser has shown them upright.
         is_upright = "Label Studio" in str(coco.get("info"))
