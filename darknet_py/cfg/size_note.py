@@ -28,6 +28,11 @@ def with_size_note(plan: Plan) -> Plan:
     return parse_plan([*lines, note], plan.path)
 
 
+def size_keys_of(plan: Plan) -> list[str]:
+    """The overrides that give another cfg this one's size."""
+    return [f"net.{x}={int(value)}" for x in SIZE_KEYS if (value := getattr(plan.net, x))]
+
+
 def written_size(plan: Plan) -> Size:
     """What the cfg's own lines say, whatever overrides there are."""
     entries = [x for name, x in plan.net.section.entries.items() if name in SIZE_KEYS]

@@ -185,7 +185,7 @@ FLAGS: dict[str, dict[str, Any]] = {
     "json": _switch("print the report as JSON"),
     "quick": _switch("do not decode the images"),
     "model": _value(
-        str, "yolov4-tiny", "MODEL", "a bundled cfg's name, weights trained here, or a YOLOv5 .pt"
+        str, None, "MODEL", "a bundled cfg or a whole model (default: as last time, or yolov4-tiny)"
     ),
     "freeze": _switch(
         "keep the model's early layers and input size, so that the result can be merged with it"

@@ -10,6 +10,8 @@ class Fate(Enum):
     VALID = "valid"
     TEST = "in the test split"
     COPY = "a copy of an image in another split"
+    UNREVIEWED = "it would validate, but its labels are unreviewed"
+    TRAINED_ON = "it would validate, but the starting model has trained on it"
     REMOVED = "taken off the project's lists by hand"
     UNLISTED = "in none of the dataset's lists"
     UNLABELLED = "without labels"

@@ -2,10 +2,11 @@
 
 Three rules hold, the strongest first: a test image never trains, copies of an image are never in
 both splits, and an image keeps the split that it had. Only the user's edit of a list beats them.
+Not even that lets an image validate whose labels are unreviewed, or that the model has learnt.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from darknet_py.datasets.fates import IN_USE, SPLITS, Fate
 from darknet_py.datasets.lookalikes import families
 from darknet_py.datasets.reading import Choices, DatasetImage, Inventory
 from darknet_py.datasets.split_names import plain_split
+from darknet_py.datasets.writers.unreviewed import HOW_TO_ACCEPT, unreviewed
 from darknet_py.errors import DarknetError, counted, warn
 
 _VALID_SHARE = 0.2
@@ -50,9 +52,18 @@ class DatasetSplit(NamedTuple):
     explanation: str  # how that was chosen, for the user
 
 
+def unfit_to_validate(images: Sequence[DatasetImage], trained_on: Set[str]) -> dict[Path, Fate]:
+    """The images that would flatter the score. `trained_on` has the digests of learnt files."""
+    learnt = {one.picture for one in images if one.file_digest in trained_on}
+    predicted = unreviewed(one.label_file for one in images if one.label_file and one.labels)
+    unfit = {one.path: Fate.TRAINED_ON for one in images if one.picture in learnt}
+    return unfit | {one.path: Fate.UNREVIEWED for one in images if one.label_file in predicted}
+
+
 def split_dataset(
-    dataset: Inventory, history: History, choices: Choices, seed: int
+    dataset: Inventory, history: History, unfit: Mapping[Path, Fate], choices: Choices, seed: int
 ) -> DatasetSplit:
+    """An `unfit` image trains if it is free to. If it belongs in valid, it is left out."""
     stated, remarks = _stated_splits(dataset.images, choices.split)
     fates = _settled_fates(dataset, history, stated, choices)
     usable = [one for one in dataset.images if one.path not in fates]
@@ -71,8 +82,9 @@ def split_dataset(
     for group in groups:
         fates |= _fates_of_copies(group, history, wanted)
     if any(group[0].path not in fates for group in groups):
-        fates |= _draw(groups, fates, seed)
+        fates |= _draw(groups, fates, unfit, seed)
         remarks.append(f"a fifth is drawn to validate, with -seed {seed}")
+    fates |= {path: why for path, why in unfit.items() if fates[path] is Fate.VALID}
 
     if kept := sum(bool(history.of(one).split) and fates[one.path] in IN_USE for one in usable):
         remarks.append(f"the earlier split is kept for {counted(kept, 'image')}")
@@ -181,7 +193,9 @@ def _fates_of_copies(group: Group, history: History, wanted: dict[Path, str]) ->
     return fates
 
 
-def _draw(groups: list[Group], fates: Mapping[Path, Fate], seed: int) -> dict[Path, Fate]:
+def _draw(
+    groups: list[Group], fates: Mapping[Path, Fate], unfit: Collection[Path], seed: int
+) -> dict[Path, Fate]:
     """Splits the groups that have no fate at random, until a fifth of all images validates.
 
     Images that look alike stay together, and follow one of them that has a split already.
@@ -190,6 +204,7 @@ def _draw(groups: list[Group], fates: Mapping[Path, Fate], seed: int) -> dict[Pa
     firsts = firsts if len(set(firsts)) > 1 else list(range(len(groups)))
     members = [(first, x.path) for first, group in zip(firsts, groups, strict=True) for x in group]
     of_family = {first: fates[path] for first, path in members if fates.get(path) in IN_USE}
+    of_family = {first: Fate.TRAIN for first, path in members if path in unfit} | of_family
     sizes = Counter(first for first, _ in members if first not in of_family)
     known = Counter(fates.get(path) or of_family.get(first) for first, path in members)
     held = known[Fate.VALID]
@@ -211,11 +226,18 @@ def _warn_of_test_images(tests: Group, history: History) -> None:
         warn(f"{cause}, such as this one; {remedy}", listed[0].path)
 
 
-def require_both_splits(split: DatasetSplit, root: Path) -> None:
+def require_both_splits(split: DatasetSplit, unfit: Mapping[Path, Fate], root: Path) -> None:
     counts = Counter(one.fate for one in split.placements.values())
     if not counts[Fate.TRAIN] and (counts[Fate.TEST] or counts[Fate.COPY]):
         cause = "all its images are test images or copies of them, so none can train"
         raise DarknetError(f"{cause}; to split them anew, add -split random", root)
+    if not counts[Fate.VALID] and Fate.UNREVIEWED in unfit.values():
+        raise DarknetError(
+            f"no image can validate, as unreviewed labels never do; {HOW_TO_ACCEPT}", root
+        )
+    if not counts[Fate.VALID] and unfit:
+        cause = "no image can validate, as the starting model has trained on them"
+        raise DarknetError(f"{cause}; add images that it has not seen", root)
     if not (counts[Fate.TRAIN] and counts[Fate.VALID]):
         found = "; ".join(f"{fate.value}: {counts[fate]}" for fate in Fate if counts[fate])
         cause = f"it takes two different images, one to learn and one to score ({found})"

@@ -156,6 +156,11 @@ class RunWriter(Writer):
         if aside := _set_aside_other_runs(folder, self._plan, self._start):
             note(f"Earlier checkpoints that this run would overwrite are now in {aside}.")
         self._is_claimed = True
+        if self._plan.heads:
+            images, start = self._task.batches.dataset.images, self._start.weights
+            self._queue.submit(
+                lambda: folder.record_images(images, start.trained_on if start else set())
+            )
         if self._plan is not self._config.plan:
             with atomic_write(folder.beside(ANCHORS_CFG)) as file:
                 file.write(self._plan.text().encode())

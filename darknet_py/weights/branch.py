@@ -7,7 +7,6 @@ import numpy as np
 
 from darknet_py.cfg.layers import Convolutional, Head
 from darknet_py.cfg.plan import Plan, parse_plan
-from darknet_py.cfg.size_note import SIZE_KEYS
 from darknet_py.errors import DarknetError
 from darknet_py.weights.format import Weights
 from darknet_py.weights.merging import SILENT_BIAS, require_yolo_outputs
@@ -17,20 +16,17 @@ _SHARE = 1 / 3
 
 
 class Branch(NamedTuple):
-    """A cfg to train from a model's weights, whose result can be merged with that model."""
+    """How to train a model's network so that the result can be merged with that model."""
 
-    plan: Plan  # the model's network. Of a merged model, that of its first part
     first_trained: int  # the layers before this one are frozen
-    keys: list[str]  # the overrides that freeze them, and that keep the input size
+    keys: list[str]  # the overrides that freeze them
 
 
-def late_branch(model: Model[Weights], share: float = _SHARE) -> Branch:
+def late_branch(plan: Plan, share: float = _SHARE) -> Branch:
     """The shortest end of the network that has this `share` of its work, and all of its heads.
 
     A longer branch learns more, and makes the merged model slower by as much.
     """
-    require_yolo_outputs(model)
-    plan = _first_part(model)
     work_before = [0, *accumulate(layer.flops for layer in plan.layers)]
     # The first head needs a convolution to train besides its own outputs.
     before_outputs = plan.layers[1 : plan.heads[0].index - 1]
@@ -39,13 +35,19 @@ def late_branch(model: Model[Weights], share: float = _SHARE) -> Branch:
         raise DarknetError("it has too few layers to freeze some of them", plan.path)
     long_enough = (x for x in starts if work_before[x] <= (1 - share) * work_before[-1])
     first = max(long_enough, default=starts[0])
-    keys = [f"{x.index}.stopbackward=0" for x in plan.layers if x.stopbackward]
-    keys += [f"net.{name}={int(getattr(plan.net, name))}" for name in SIZE_KEYS]
-    return Branch(plan, first, [*keys, f"{first}.stopbackward=1"])
+    return Branch(first, [*unfreezing_keys(plan), f"{first}.stopbackward=1"])
 
 
-def _first_part(model: Model[Weights]) -> Plan:
-    """A merged model's first part ends with the last head that has the first head's classes."""
+def unfreezing_keys(plan: Plan) -> list[str]:
+    return [f"{x.index}.stopbackward=0" for x in plan.layers if x.stopbackward]
+
+
+def first_part(model: Model[Weights]) -> Plan:
+    """A merged model's first part ends with the last head that has the first head's classes.
+
+    A further branch is cut from that part. Raises for a model that cannot be merged.
+    """
+    require_yolo_outputs(model)
     plan, first = model.plan, _silent_classes(model, model.plan.heads[0])
     last = max(head.index for head in plan.heads if _silent_classes(model, head) == first)
     if last == plan.heads[-1].index:

@@ -86,6 +86,7 @@ class Weights:
     version: Version = CURRENT_VERSION
     # The output convolutions as the file has them, if they are for `trained_classes`.
     other_outputs: dict[int, LayerArrays] = field(default_factory=dict)
+    trained_on: frozenset[str] = frozenset()  # the digests of image files, if a record has them
 
     @classmethod
     def imported(cls, model: ImportedModel, plan: Plan) -> "Weights":

@@ -42,7 +42,8 @@ def merge_models(first: Model[Weights], second: Model[Weights], path: Path) -> M
     titles = [x.plan.lines[: (x.plan.net.section.place.line or 1) - 1] for x in (first, second)]
     comments = dict.fromkeys(line for title in titles for line in title if line.strip())
     plan = parse_plan([*comments, *merged.lines], path)
-    return Model(plan, Weights(path, 0, merged.arrays, (), None), names)
+    images = first.weights.trained_on | second.weights.trained_on
+    return Model(plan, Weights(path, 0, merged.arrays, (), None, trained_on=images), names)
 
 
 def shared_layers(first: Model[Weights], second: Model[Weights]) -> dict[int, int]:

@@ -103,7 +103,7 @@ def known_model(
     path = or_downloaded(weights)
     if record := find_record(path, *near):
         plan = record.plan().with_overrides(overrides)
-        return _model(plan, read_weights(path, plan), record.names, record.path)
+        return _recorded_model(plan, path, record)
     if name := official_model(path):
         plan = load_plan(bundled_cfg(name), overrides)
         return _model(plan, read_weights(path, plan), read_names(COCO_NAMES))
@@ -122,7 +122,7 @@ def load_network(source: StrPath, overrides: Sequence[str] = ()) -> Plan:
 def save_weights(model: Model[Weights], path: Path, outputs: Outputs) -> None:
     """Write the weights, and beside them their record."""
     plan, weights = model.plan, model.weights
-    record = Record.of(plan, model.names, path.with_suffix(""))
+    record = Record.of(plan, model.names, path.with_suffix(""), weights.trained_on)
     outputs.claim(path, WEIGHTS)
     outputs.claim(record.path, JSON)
     layers = ((plan.layers[index], arrays) for index, arrays in sorted(weights.layers.items()))
@@ -170,8 +170,12 @@ def with_cfg(given: Plan, path: Path) -> Model[Weights]:
     """Weights without a record take the cfg at its word, as in Darknet."""
     if not (record := find_record(path, given.path)):
         return Model(given, read_weights(path, given), class_numbers(given))
-    plan = _as_trained(given, record, path)
-    return _model(plan, read_weights(path, plan), record.names, record.path)
+    return _recorded_model(_as_trained(given, record, path), path, record)
+
+
+def _recorded_model(plan: Plan, path: Path, record: Record) -> Model[Weights]:
+    weights = replace(read_weights(path, plan), trained_on=record.trained_on)
+    return _model(plan, weights, record.names, record.path)
 
 
 def _as_trained(given: Plan, record: Record, weights: Path) -> Plan:

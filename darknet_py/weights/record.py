@@ -9,8 +9,7 @@ import hashlib
 import json
 import os
 import warnings
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
@@ -19,12 +18,16 @@ from darknet_py.cfg.plan import Plan, load_plan, parse_plan
 from darknet_py.cfg.size_note import Size, written_size
 from darknet_py.errors import DarknetError, DarknetWarning, warn
 from darknet_py.system.documents import expecting, load_json
-from darknet_py.system.files import atomic_write, file_errors
+from darknet_py.system.files import atomic_write, file_errors, numbered_names
 from darknet_py.weights.format import read_weights
 
 RECORD_ENDING = ".model.json"
 ANCHORS_CFG = ".anchors.cfg"
 _VERSION = 1
+
+
+class _Damaged(DarknetError):
+    """A record that cannot be read. It may still hold all that is known of some weights."""
 
 
 @dataclass(frozen=True)
@@ -36,15 +39,20 @@ class Record:
     written_size: Size  # in the cfg's file, before any overrides
     cfg: list[str]  # with the overrides written in
     weights: dict[str, int] = field(compare=False)  # each file's SHA-256 and its size in bytes
+    # The digests of the image files of this run, and of the runs that it continues.
+    trained_on: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, plan: Plan, names: Sequence[str], stem: Path) -> "Record":
+    def of(
+        cls, plan: Plan, names: Sequence[str], stem: Path, trained_on: Iterable[str] = ()
+    ) -> "Record":
         """A record, without weights so far, that will be saved as STEM.model.json."""
         # A saved file holds every array, even those that training did not load.
         skipping = (x for x in plan.layers if x.dontload or x.dontloadscales)
         keys = [f"{x.index}.{key}=0" for x in skipping for key in ("dontload", "dontloadscales")]
         lines = (plan.with_keys(keys) if keys else plan).text().splitlines()
-        return cls(Path(f"{stem}{RECORD_ENDING}"), list(names), written_size(plan), lines, {})
+        path = Path(f"{stem}{RECORD_ENDING}")
+        return cls(path, list(names), written_size(plan), lines, {}, frozenset(trained_on))
 
     def plan(self) -> Plan:
         with warnings.catch_warnings():
@@ -57,12 +65,20 @@ class Record:
 
     def add(self, pieces: Iterable[bytes]) -> None:
         """Save the record, with the weights file that consists of these pieces."""
-        records = _read(self.path) if self.path.exists() else []
+        try:
+            records = _read(self.path) if self.path.exists() else []
+        except _Damaged as error:
+            records = []
+            names = map(Path, numbered_names(f"{self.path}.damaged"))
+            with file_errors("move it aside", self.path):
+                aside = self.path.rename(next(x for x in names if not x.exists()))
+            warn(f"{error.cause}; it is now called {aside.name}", error.where)
         if not records or records[-1] != self:
             records.append(replace(self, weights={}))
         records[-1].weights.update([_fingerprint(pieces)])
         models = [{k: v for k, v in asdict(x).items() if k != "path"} for x in records]
-        text = json.dumps({"version": _VERSION, "models": models}, indent=1, ensure_ascii=False)
+        content = {"version": _VERSION, "models": models}
+        text = json.dumps(content, indent=1, ensure_ascii=False, default=_on_one_line)
         with atomic_write(self.path) as file:
             file.write(text.encode(errors="backslashreplace") + b"\n")
 
@@ -93,32 +109,34 @@ def find_record(weights: Path, *near: Path) -> Record | None:
         # Two runs can give the same bytes under different names. The file's own run comes first.
         paths = sorted(folder.glob(f"[!.]*{RECORD_ENDING}"), reverse=True)
         paths.sort(key=lambda x: not weights.name.startswith(x.name.removesuffix(RECORD_ENDING)))
-        for record in (record for path in paths for record in reversed(_read(path))):
+        for record in (record for path in paths for record in reversed(_read_or_warn(path))):
             if size in record.weights.values() and digest() in record.weights:
                 return record
     return None
 
 
-def record_checkpoints(folder: Path, plan: Plan, names: Sequence[str]) -> list[Path]:
-    """Record `plan` and `names` for those of its checkpoints in `folder` that have no record.
-
-    Returns them. Files that do not fit the plan are left alone.
-    """
-    stem, recorded = folder / plan.name, []
-    fitted = Path(f"{stem}{ANCHORS_CFG}")
-    for path in sorted(folder.glob("*_*.weights")):
-        if path.name.rpartition("_")[0] == plan.name and not find_record(path):
-            own = None
-            with suppress(DarknetError):
-                weights = read_weights(path, plan)
-                trained = load_plan(fitted) if weights.version.is_stamped else plan
-                weights.require(trained)
-                own = Record.of(trained, names, stem)
-            if own:
-                own.add(_pieces(path))
-                own.write_copies()
-                recorded.append(path)
-    return recorded
+def record_checkpoints(
+    paths: Iterable[Path], plan: Plan, names: Sequence[str], trained_on: Set[str]
+) -> None:
+    """Record `plan` and `names` for those of its checkpoints that have no record, and fit it."""
+    for path in paths:
+        stem = path.with_name(plan.name)
+        try:
+            if (earlier := Path(f"{stem}{RECORD_ENDING}")).exists():
+                _read(earlier)
+        except _Damaged as error:  # it may know that these weights have another cfg
+            raise DarknetError(f"{error.cause}; correct it, or delete it", error.where) from None
+        if find_record(path):
+            continue
+        try:
+            weights = read_weights(path, plan)
+            trained = load_plan(f"{stem}{ANCHORS_CFG}") if weights.version.is_stamped else plan
+            weights.require(trained)
+        except DarknetError:
+            continue
+        own = Record.of(trained, names, stem, trained_on)
+        own.add(_pieces(path))
+        own.write_copies()
 
 
 def _read(path: Path) -> list[Record]:
@@ -133,13 +151,25 @@ def _read(path: Path) -> list[Record]:
                         dict(model["written_size"]),
                         [str(line) for line in model["cfg"]],
                         dict(model["weights"]),
+                        frozenset(str(model.get("trained_on", "")).split()),
                     )
                     for model in content["models"]
                 ]
     except DarknetError as error:
+        raise _Damaged(error.cause, error.where) from None
+    raise DarknetError("a later darknet-py wrote it; upgrade, or move it away", path)
+
+
+def _read_or_warn(path: Path) -> list[Record]:
+    try:
+        return _read(path)
+    except _Damaged as error:
         warn(f"{error.cause}; its weights are taken as having no cfg and names", error.where)
         return []
-    raise DarknetError("a later darknet-py wrote it; upgrade, or move it away", path)
+
+
+def _on_one_line(digests: frozenset[str]) -> str:
+    return " ".join(sorted(digests))
 
 
 def _pieces(path: Path) -> Iterable[bytes]:

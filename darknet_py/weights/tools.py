@@ -27,8 +27,10 @@ def mean_weights(files: Iterable[Weights]) -> Weights:
     """The mean of whole networks, with the first one's count of images."""
     sums: dict[int, dict[str, NDArray[np.float64]]] = {}
     seen, version = [], CURRENT_VERSION
+    trained_on = frozenset[str]()
     for weights in files:
         seen.append(weights.seen)
+        trained_on |= weights.trained_on
         version = weights.version if weights.version.is_stamped else version
         for index, arrays in weights.layers.items():
             own = sums.setdefault(index, {})
@@ -38,7 +40,7 @@ def mean_weights(files: Iterable[Weights]) -> Weights:
         index: {name: (total / len(seen)).astype(np.float32) for name, total in own.items()}
         for index, own in sums.items()
     }
-    return Weights(weights.path, seen[0], means, (), None, version)
+    return Weights(weights.path, seen[0], means, (), None, version, trained_on=trained_on)
 
 
 def random_weights(plan: Plan, seed: int = 0) -> Weights:

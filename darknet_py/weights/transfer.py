@@ -2,15 +2,19 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from darknet_py.cfg.class_names import are_numbers, matching_classes
+from darknet_py.cfg.layer import Layer
 from darknet_py.cfg.layers import Convolutional
 from darknet_py.cfg.layers.heads import Head
 from darknet_py.cfg.plan import Plan
-from darknet_py.weights.format import LayerArrays, Weights
+from darknet_py.errors import DarknetError
+from darknet_py.weights.format import LayerArrays, Weights, read_weights
 from darknet_py.weights.model import Model
 
 
@@ -46,13 +50,36 @@ def carried_over(model: Model[Weights], plan: Plan, names: Sequence[str]) -> Wei
             if len(head.own_anchors) != len(their_head.own_anchors):
                 return None
             arrays = with_classes(arrays, head, numbers)
-        elif layer.index == 0 and "kernel" in arrays and plan.net.channels == 1:
-            # A grey image is a colour image whose three channels are equal.
-            arrays = {**arrays, "kernel": arrays["kernel"].sum(1, keepdims=True)}
+        elif plan.net.channels == 1:
+            arrays = _for_grey(arrays, layer)
         if {name: array.shape for name, array in arrays.items()} != layer.arrays:
             return None
         layers[layer.index] = arrays
     return replace(model.weights, layers=layers)
+
+
+def read_colour_or_grey(path: Path, plan: Plan) -> Weights:
+    """`read_weights` for the start of a run, where a grey network can take a colour one's."""
+    try:
+        return read_weights(path, plan)
+    except DarknetError:
+        if plan.net.channels == 1:
+            with suppress(DarknetError):
+                colour = read_weights(path, plan.with_keys(["net.channels=3"]))
+                layers = {x: _for_grey(own, plan.layers[x]) for x, own in colour.layers.items()}
+                return replace(colour, layers=layers, seen=0)
+        raise
+
+
+def _for_grey(arrays: LayerArrays, layer: Layer) -> LayerArrays:
+    """A grey image is a colour image whose three channels are equal."""
+    grey = dict(arrays)
+    for name, array in arrays.items():
+        if name == "kernel" and array.shape[1] == 3 and layer.previous.channels == 1:
+            grey[name] = array.sum(1, keepdims=True)
+        elif array.shape == (3,) and layer.arrays.get(name) == (1,):  # it normalises the pixels
+            grey[name] = array.mean(keepdims=True)
+    return grey
 
 
 def kept_classes(trained: Sequence[str], names: Sequence[str]) -> dict[int, int]:

@@ -100,6 +100,15 @@ def test_a_class_is_added_once_to_files_that_exist(darknet):
     assert Path("set/classes.txt").read_text() == "cow\ncat\ndog\n"
 
 
+@pytest.mark.parametrize("line", ["2 .3 .3 .2 .2 1 .5 .5 .1 .1", "1 .5 .5 .1 .1 2 .3 .3 .2 .2"])
+def test_a_class_is_replaced_box_by_box_in_a_line_that_has_several(darknet, line):
+    Path("set/classes.txt").write_text(NAMES)
+    Path("set/b.txt").write_text(line)
+    darknet(f"{SAVE} set -classes dog -overwrite -thresh .05")
+    drawn = "1 0.500000 0.500000 0.100000 0.100000\n"
+    assert Path("set/b.txt").read_text() == drawn + Path("set/a.txt").read_text()
+
+
 def test_no_class_is_added_to_labels_whose_numbers_are_unknown(darknet):
     Path("a/b/c").mkdir(parents=True)
     shutil.copy("image.png", "a/b/c")

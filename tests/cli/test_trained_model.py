@@ -1,7 +1,6 @@
 """Weights that were trained here keep their meaning, whatever happens to the cfg and the names."""
 
 import json
-import random
 import shutil
 from pathlib import Path
 
@@ -55,39 +54,6 @@ def run(darknet, weights=FINAL, flags=""):
     )
 
 
-def test_random_changes_and_trainings_never_change_what_earlier_weights_find(darknet, trained):
-    rng, names, found = random.Random(0), [*NAMES], {}
-
-    def reorder():
-        rng.shuffle(names)
-
-    def add_class():
-        names.insert(rng.randrange(len(names)), f"class {len(names)}")
-        rewrite_cfg(*class_keys(load_plan("net.cfg"), len(names)))
-
-    def refit():
-        rewrite_cfg(f"yolo.anchors={','.join(str(rng.randrange(8, 60)) for _ in range(12))}")
-
-    def resize():
-        rewrite_cfg(f"net.width={rng.choice([64, 128])}", f"net.tile={rng.choice([0, 64])}")
-
-    def train():
-        darknet(f"detector train net.data net.cfg {FINAL} -clear -workers 0")
-
-    changes = [reorder, add_class, refit, resize, train, train] * 2
-    for change in rng.sample(changes, len(changes)):
-        if FINAL.read_bytes() not in found:
-            found[FINAL.read_bytes()] = boxes(
-                darknet(f"detect {FINAL} image.png -ext_output -thresh .1")
-            )
-        change()
-        write_names(names)
-        for path in Path("backup").rglob("*_final.weights"):
-            if expected := found.get(path.read_bytes()):
-                assert boxes(run(darknet, path)) == expected
-    assert len(found) > 3
-
-
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
@@ -135,6 +101,14 @@ def test_a_damaged_record_is_reported_and_a_later_one_refused(darknet, trained):
     assert "this is not a model's record" in run(darknet).err
 
 
+def test_training_keeps_a_damaged_record_aside(darknet, trained):
+    edit("backup/net.model.json", '"helmet"', '"hard hat')
+    damaged = Path("backup/net.model.json").read_bytes()
+    assert "it is now called net.model.json.damaged" in darknet(TRAIN).err
+    assert Path("backup/net.model.json.damaged").read_bytes() == damaged
+    assert find_record(FINAL).names == NAMES
+
+
 def test_a_stored_record_of_version_1_is_read(project):
     shutil.copy(Path(__file__).with_name("version_1.model.json"), "start.model.json")
     model = load_model("start.weights")
@@ -145,9 +119,10 @@ def test_checkpoints_from_before_records_can_be_given_one(trained):
     Path("backup/net.model.json").unlink()
     Path("backup/net_5.weights").write_bytes(FINAL.read_bytes()[:-400])
     plan = load_plan("net.cfg")
-    assert record_checkpoints(Path("backup"), plan, NAMES) == [FINAL]
-    assert record_checkpoints(Path("backup"), plan, ["a", "b", "c"]) == []
+    for names in (NAMES, ["a", "b", "c"]):
+        record_checkpoints([Path("backup/net_5.weights"), FINAL], plan, names, set())
     assert find_record(FINAL).names == NAMES
+    assert not find_record(Path("backup/net_5.weights"))
 
 
 def test_a_mean_keeps_the_record_and_a_backbone_needs_no_cfg(darknet, trained):

@@ -62,7 +62,7 @@ def damaged(text, rng):
 def test_any_damage_to_a_file_is_read_or_explained(name, monkeypatch):
     # The cfg and the writing do not depend on the file, and would take most of the time.
     model = project.load_architecture("yolov4-tiny")
-    monkeypatch.setattr(project, "load_architecture", lambda _: model)
+    monkeypatch.setattr(project, "choose_architecture", lambda *_: model)
     monkeypatch.setattr(project.files, "write_project", lambda *_: ([], 0))
     f, rng, fingerprints, made = Dataset(), random.Random(0), Fingerprints(), 0
     f.images("images/{}.jpg", 3, None if name.endswith((".json", ".xml")) else BOX)

@@ -17,6 +17,7 @@ from darknet_py.projects.init.record import RECORD_NAME
 from darknet_py.projects.recipes import finetune
 from darknet_py.projects.recipes.input_size import input_size
 from darknet_py.projects.recipes.job import Job
+from darknet_py.projects.recipes.mirroring import sided_class
 from darknet_py.train.preflight import require_trainable
 from tests.projects.datasets import Dataset
 from tests.support import edit
@@ -154,16 +155,37 @@ def test_in_an_edited_cfg_the_other_side_and_the_schedule_still_follow(f):
     assert (net.height, net.burn_in, net.checkpoint_interval, net.hue) == (384, 2, 4, 0.5)
 
 
-def test_a_cfg_that_has_weights_keeps_its_size_when_the_dataset_changes(f, monkeypatch):
+@pytest.mark.parametrize(
+    "names",
+    [
+        "turn_left|turn_right", "Keep Left", "stop|noLeftTurn", "leftarrow|rightarrow",
+        "LEFT-EYE", "hand_L|hand_R", "L1|R1", "LHand|RHand", "links abbiegen|rechts abbiegen",
+        "giro_izquierda|giro_derecha", "左转|右转", "налево|направо", "northwest|northeast",
+        "cw|ccw", "clockwise|counter-clockwise", "a|b|c|d|e|f|g|h|i|j",
+    ],
+)  # fmt: skip
+def test_classes_that_a_mirror_changes_are_known(names):
+    assert sided_class(names.split("|")) in names.split("|")
+
+
+@pytest.mark.parametrize(
+    "names",
+    ["glass|grass", "leftovers|bright|cleft", "S|M|L", "yeast|port", "|".join("0123456789")],
+)
+def test_other_classes_are_mirrored(names):
+    assert sided_class(names.split("|")) is None
+
+
+@pytest.mark.parametrize("recipe", ["finetune", "darknet"])
+def test_sided_classes_are_not_mirrored_unless_the_user_says_so(f, recipe):
+    f.init(recipe=recipe)
+    assert load_plan(f.project.cfg).net.flip
+    f.voc([10, 11], label="turn_left")
     f.init()
-    before = load_plan(f.project.cfg).net.width
-    monkeypatch.setattr("darknet_py.projects.recipes.input_size._LEAST_SIZE", 500)
-    f.text("backup/yolov4-tiny-set_final.weights", "")
+    assert not load_plan(f.project.cfg).net.flip
+    f.init(overrides=["net.flip=1"])
     f.init()
-    assert load_plan(f.project.cfg).net.width == before
-    (f.root / "backup/yolov4-tiny-set_final.weights").unlink()
-    f.init()
-    assert load_plan(f.project.cfg).net.width > before
+    assert load_plan(f.project.cfg).net.flip
 
 
 def test_minutes_fit_the_run_to_the_measured_speed(f):
@@ -184,4 +206,4 @@ def test_a_record_of_version_1_keeps_the_guide_until_another_recipe_is_asked_for
     f.init(recipe="finetune")
     assert load_plan(f.project.cfg).net.keep_boxes
     assert f.read("yolov4-tiny-set.darknet.cfg") == guide
-    assert "need yolov4-tiny-set.darknet.cfg" in f.warnings
+    assert "kept as yolov4-tiny-set.darknet.cfg" in f.warnings

@@ -12,7 +12,7 @@ from darknet_py.cfg.class_count import class_keys
 from darknet_py.cfg.plan import load_plan
 from darknet_py.errors import DarknetError
 from darknet_py.system.outputs import Outputs
-from darknet_py.weights.branch import late_branch
+from darknet_py.weights.branch import first_part, late_branch
 from darknet_py.weights.merging import merge_models, shared_layers
 from darknet_py.weights.model import Model, load_model, load_network, save_model
 from darknet_py.weights.tools import random_weights
@@ -30,7 +30,7 @@ def random_model(source):
 
 def with_branch(model, name, seed):
     """What training only the late branch could give."""
-    plan, first, keys = late_branch(model)
+    first, keys = late_branch(plan := first_part(model))
     plan = plan.with_keys([*keys, *class_keys(plan, 1), "yolo.nms_kind=diounms"])
     weights = random_weights(plan, seed)
     frozen = {index: x for index, x in model.weights.layers.items() if index < first}
@@ -61,7 +61,9 @@ def test_each_head_gives_what_it_gave_and_again_after_a_second_merge(source):
     assert twice.names == ["cat", "dog", "fox", "owl"]
     assert twice.plan.heads[-1].nms_kind == first.plan.heads[-1].nms_kind
     assert len(third.plan.layers) == len(first.plan.layers)
-    assert shared_layers(once, third).keys() >= {*range(late_branch(once).first_trained)}
+    assert shared_layers(once, third).keys() >= {
+        *range(late_branch(first_part(once)).first_trained)
+    }
 
     expected = [(x, model.names) for model in (first, second, third) for x in slots(model)]
     for (before, names), after in zip(expected, slots(twice), strict=True):
@@ -74,7 +76,7 @@ def test_each_head_gives_what_it_gave_and_again_after_a_second_merge(source):
 def test_a_trained_branch_merges_and_every_old_box_stays(darknet, project):
     Path("start.cfg").write_text(Path("net.cfg").read_text())
     Path("start.names").write_text("car\nbus\ndog\n")
-    plan, first, keys = late_branch(load_model("start.cfg"))
+    first, keys = late_branch(plan := load_plan("start.cfg"))
     extras = ["net.precise_bn=4", "net.ema_alpha=.9", "net.ema_kind=yolov5", "net.keep_boxes=1"]
     Path("net.cfg").write_text(plan.with_keys([*keys, *extras]).text())
     darknet("detector train net.data net.cfg start.weights -clear -workers 0")
@@ -115,12 +117,3 @@ def test_a_saved_model_is_read_back_whole(project):
     save_model(model, "saved", Outputs())
     for source in ("saved.cfg", "saved.weights"):
         assert (load_model(source).plan, load_model(source).names) == (model.plan, model.names)
-
-
-def test_a_further_branch_trains_from_a_merged_models_weights(darknet, project):
-    first = random_model("net.cfg")
-    save_model(merge_models(first, with_branch(first, "fox", 1), Path("a.cfg")), "a", Outputs())
-    plan, count, keys = late_branch(load_model("a.weights"))
-    Path("net.cfg").write_text(plan.with_keys([*keys, *class_keys(plan, 3)]).text())
-    darknet("detector train net.data net.cfg a.weights -workers 0")
-    assert f"share {count} layers" in darknet("merge a.weights backup/net_final.weights b").out

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from darknet_py.cfg.data_file import load_names
+from darknet_py.cfg.data_file import load_data_file, load_names
 from darknet_py.cfg.lint import TRAINING_EXTENSION
 from darknet_py.cfg.plan import Plan
 from darknet_py.cli.commands.check import show, training_device
@@ -16,7 +16,7 @@ from darknet_py.data.label_rows import EXTRA_COLUMNS
 from darknet_py.datasets.fates import IN_USE, Fate
 from darknet_py.datasets.fingerprints import Fingerprints
 from darknet_py.datasets.reading import Choices
-from darknet_py.errors import counted
+from darknet_py.errors import counted, excerpt
 from darknet_py.projects.check.project import check_project
 from darknet_py.projects.init.ledger import Row
 from darknet_py.projects.init.options import InitOptions
@@ -39,6 +39,7 @@ def run(arguments: Namespace) -> int:
     description = training_device(device, arguments.precision)
     options = InitOptions(
         model=arguments.model,
+        freeze=arguments.freeze,
         names=load_names(arguments.names) if arguments.names else None,
         recipe=arguments.recipe,
         epochs=arguments.epochs,
@@ -71,8 +72,11 @@ def run(arguments: Namespace) -> int:
         _show_length(project)
         if arguments.minutes or not arguments.quick:
             _show_time(project, description)
-    say("\nCorrect the errors, then train:" if result.count("error") else "\nTo train:")
-    _show_commands(project, arguments)
+    goal = "continue from the last round's model" if project.earlier else "train"
+    say(f"\nCorrect the errors, then {goal}:" if result.count("error") else f"\nTo {goal}:")
+    _show_training(project, arguments)
+    if project.model.is_branch:
+        _show_merging(project)
     return 1 if result.count("error") else 0
 
 
@@ -93,6 +97,8 @@ def _show_length(project: NewProject) -> None:
     iterations = f"{counted(net.max_batches, 'iteration')} of {net.batch} images"
     tiles = f" on tiles of {net.tile}" if net.tile else ""
     say(f"\nThe run: {iterations}, or {epochs:,.1f} epochs, at {net.width}x{net.height}{tiles}.")
+    if (sided := project.stopwatch.job.sided_class) and not net.flip:
+        say(f"Images are not mirrored, which would change {excerpt(sided)}; -set net.flip=1 does.")
     if project.cfgs.recipe is GUIDE:
         say("It follows Darknet's guide. -recipe finetune learns far more in a short run.")
 
@@ -113,20 +119,35 @@ def _show_time(project: NewProject, device: str) -> None:
         say(f"Faster: {', '.join(way for way, helps in ways.items() if helps)}.")
 
 
-def _show_commands(project: NewProject, arguments: Namespace) -> None:
-    plan, recipe = project.cfgs.plan, project.cfgs.recipe
-    model = project.model.with_all_weights() if recipe.starts_from_detector else project.model
-    start, folders = model.start, (Path(), download_folder())
+def _show_training(project: NewProject, arguments: Namespace) -> None:
+    plan, earlier = project.cfgs.plan, project.earlier
+    is_whole = project.cfgs.recipe.starts_from_detector
+    model = project.model.with_all_weights() if is_whole else project.model
+    start, folders = str(earlier.weights) if earlier else model.start, (Path(), download_folder())
     if start and start in OFFICIAL_FILES and not any((x / start).exists() for x in folders):
         say(f"  {command_line('download', start)}")
-    words = [project.data, project.cfg, *filter(None, [start]), "-map"]
-    # With as many classes as COCO's, the official weights would pass for this run's checkpoint.
-    if model.is_trained and start in OFFICIAL_FILES and plan.classes == model.template.classes:
-        words.append("-clear")
+    train, flags = ["detector", "train", project.data, project.cfg], ["-map"]
     for flag in ("device", "precision"):
         if (value := getattr(arguments, flag)) != "auto":
-            words += [f"-{flag}", value]
-    say(f"  {command_line('detector', 'train', *words)}")
+            flags += [f"-{flag}", value]
+    # Darknet takes a whole detector for a checkpoint of this run; our recipe, only a `_last`.
+    would_resume = not plan.net.keep_boxes or str(start).endswith("_last.weights")
+    clear = ["-clear"] if would_resume and (earlier or model.is_trained) else []
+    say(f"  {command_line(*train, *filter(None, [start]), *flags, *clear)}")
+    if earlier and earlier.unfinished:
+        say(f"That round did not finish. To resume it instead, start from {earlier.unfinished}.")
+
+
+def _show_merging(project: NewProject) -> None:
+    model, data = project.model, load_data_file(project.data)
+    base = model.source or Path(str(model.start)).stem
+    branch = data.folder("backup") / f"{project.cfg.stem}_best.weights"
+    sizes = [word for key in project.cfgs.size_overrides for word in ("-set", key)]
+    say("Then, for one model that finds the old classes and the new:")
+    say(f"  {command_line('merge', base, branch, project.cfg.with_name('merged'), *sizes)}")
+    images = project.stopwatch.job.dataset
+    if all(len(images.truths(index)) for index in range(len(images))):
+        say("Against false alarms, add images without the new classes, and -unlabelled empty.")
 
 
 def _duration(seconds: float) -> str:

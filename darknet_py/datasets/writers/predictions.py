@@ -2,9 +2,9 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
-from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ import numpy as np
 from darknet_py.boxes.geometry import Floats, from_corners, to_corners
 from darknet_py.boxes.nms import survivors
 from darknet_py.boxes.scored import ScoredBoxes
-from darknet_py.data.labels import CLASS, read_labels
+from darknet_py.data.labels import CLASS, Labels, read_labels
 from darknet_py.data.lists import label_to_write
 from darknet_py.datasets.writers.class_list import CLASS_LIST, ClassList
 from darknet_py.datasets.writers.cvat_archive import CVAT_ARCHIVE, write_cvat_archive
@@ -118,9 +118,7 @@ class LabelSaver:
             return
         lines, drawn = read_lines(path), set(labels.truths[:, CLASS].astype(int).tolist())
         if self._labelling.overwrite:
-            rows = (line.replace(",", " ").split() for line in lines)
-            is_kept = (row and int(float(row[0])) not in classes for row in rows)
-            changed = [*compress(lines, is_kept), *label_lines(boxes)]
+            changed = [*_without_classes(lines, labels, classes), *label_lines(boxes)]
         else:
             changed = [*lines, *label_lines(box for box in boxes if box[0] not in drawn)]
         if changed != lines:
@@ -160,6 +158,16 @@ def _label_of(image: Path) -> Path:
     if path.name.lower() == CLASS_LIST:
         raise DarknetError(f"its label file would be the class list, {path}; rename it", image)
     return path
+
+
+def _without_classes(lines: list[str], labels: Labels, classes: set[int]) -> Iterator[str]:
+    """The lines stay as they are, except that one with several boxes may lose some of them."""
+    on_line = defaultdict(list)
+    for number, (*box, class_id) in zip(labels.lines, labels.truths.tolist(), strict=True):
+        on_line[number].append((int(class_id), box))
+    for number, boxes in on_line.items():
+        kept = [box for box in boxes if box[0] not in classes]
+        yield from [lines[number - 1]] if kept == boxes else label_lines(kept)
 
 
 def _objects(found: ScoredBoxes, is_tiled: bool) -> list[tuple[int, list[float]]]:

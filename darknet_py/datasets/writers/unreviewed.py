@@ -15,6 +15,7 @@ from darknet_py.errors import DarknetError
 from darknet_py.system.files import NOT_UTF8, file_errors, read_lines
 
 NOTE_SUFFIX = ".unreviewed"
+HOW_TO_ACCEPT = f"correct them, or accept them by deleting the {NOTE_SUFFIX} file beside them"
 _VERSION = 1
 _HEADER = f"""\
 # Unreviewed labels, version {_VERSION}. A model wrote these files, so init never validates on them.

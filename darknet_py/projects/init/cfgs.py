@@ -1,12 +1,13 @@
 """Plans a project's cfgs. One that the user has edited keeps its edits."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from darknet_py.cfg.class_count import class_keys
 from darknet_py.cfg.plan import Plan, load_plan
+from darknet_py.cfg.size_note import SIZE_KEYS, size_keys_of, with_size_note
 from darknet_py.data.anchors import better_anchors, box_sizes
 from darknet_py.errors import DarknetError, warn
 from darknet_py.projects.init.architectures import Architecture, architecture_of
@@ -18,7 +19,7 @@ from darknet_py.projects.recipes.recipe import FINETUNE, GUIDE, RECIPES, Recipe
 from darknet_py.projects.recipes.run_time import Stopwatch
 from darknet_py.system.files import numbered_names, read_lines
 
-_SIZE = {"net.width", "net.height", "net.tile"}
+_SIZE = {f"net.{name}" for name in SIZE_KEYS}
 _LENGTH = "net.max_batches"
 
 
@@ -30,45 +31,71 @@ class PlannedCfgs(NamedTuple):
     files: Files
     records: dict[str, CfgRecord]
 
+    @property
+    def size_overrides(self) -> list[str]:
+        """Those by which the user has chosen this cfg's size."""
+        *_, chosen = self.records.values()
+        return [x for key, x in _by_key(chosen.overrides).items() if key in _SIZE]
+
 
 def plan_cfgs(
-    path: Path, model: Architecture, record: InitRecord, options: InitOptions, watch: Stopwatch
+    path: Path,
+    model: Architecture,
+    record: InitRecord,
+    trained: Collection[Path],
+    options: InitOptions,
+    watch: Stopwatch,
 ) -> PlannedCfgs:
-    """The cfg at `path` takes the `options`. The project's other cfgs only follow the dataset."""
+    """The cfg at `path` takes the `options`. The project's other cfgs only follow the dataset.
+
+    Those that have been `trained` keep their size, which the next round's start has learnt.
+    """
     if (options.epochs or options.minutes) and _LENGTH in _by_key(options.overrides):
         raise DarknetError("give only one of -epochs, -minutes and -set net.max_batches")
     files, records, old = {}, dict(record.cfgs), read_lines(path) if path.exists() else []
-    known = records.get(path.name) or CfgRecord("", [], (GUIDE if old else FINETUNE).name)
+    known = records.pop(path.name, None) or CfgRecord("", [], (GUIDE if old else FINETUNE).name)
     if options.recipe and options.recipe != known.recipe:
-        # The two recipes' anchors differ, so neither cfg can run the other's weights.
-        if old:
+        if old:  # it may hold edits
             files[aside := _aside(path, known.recipe)] = old
-            warn(f"it is written anew; weights that it has trained need {aside.name}", path)
-        known = CfgRecord(digest_of(old), [], options.recipe)
-    chosen, records[path.name] = _fitted(path, model, known, options, watch)
+            warn(f"it is written anew, and the old one is kept as {aside.name}", path)
+        known, trained = CfgRecord(digest_of(old), [], options.recipe), {*trained} - {path}
+    # The chosen cfg is the record's last, so that it is the next run's default.
+    chosen, known = _fitted(path, model, known, path in trained, options, watch)
+    records[path.name] = known._replace(source=_as_stored(model.source, path.parent))
     files[path] = chosen.text().splitlines()
     for name, other in record.cfgs.items():
         if name != path.name and (cfg := path.with_name(Path(name).name)).is_file():
-            its_model = architecture_of(cfg, record.stem)
-            plan, records[name] = _fitted(cfg, its_model, other, InitOptions(), watch)
+            its_model = architecture_of(cfg, record)
+            plan, records[name] = _fitted(
+                cfg, its_model, other, cfg in trained, InitOptions(), watch
+            )
             files[cfg] = plan.text().splitlines()
     return PlannedCfgs(chosen, RECIPES[known.recipe], files, records)
 
 
 def _fitted(
-    path: Path, model: Architecture | None, known: CfgRecord, options: InitOptions, watch: Stopwatch
+    path: Path,
+    model: Architecture,
+    known: CfgRecord,
+    is_trained: bool,
+    options: InitOptions,
+    watch: Stopwatch,
 ) -> tuple[Plan, CfgRecord]:
     """A cfg that the user has not edited is written anew, with the choices of earlier runs."""
     recipe = RECIPES[known.recipe]
-    if not model or (path.exists() and digest_of(read_lines(path)) != known.digest):
+    if path.exists() and digest_of(read_lines(path)) != known.digest:
         return _edited(load_plan(path), recipe, options, watch), known
 
     chosen = _by_key([*known.overrides, *options.overrides])
     if options.epochs or options.minutes:
         chosen.pop(_LENGTH, None)
-    is_resized = not _SIZE.isdisjoint(_by_key(options.overrides))
-    kept = _trained_size(path) if recipe.starts_from_detector and not is_resized else []
     start = model.with_all_weights() if recipe.starts_from_detector else model
+    kept = _unmirrored(watch.job)
+    is_resized = not _SIZE.isdisjoint(_by_key({*options.overrides} - {*known.overrides}))
+    if model.is_branch or (model.keeps_size and not is_resized):
+        kept += size_keys_of(start.template)
+    elif is_trained and not is_resized:
+        kept += size_keys_of(load_plan(path))
 
     def for_epochs(epochs: float | None) -> Plan:
         job = replace(watch.job, epochs=epochs)
@@ -76,9 +103,9 @@ def _fitted(
 
     epochs = _epochs(for_epochs, options, watch) or known.epochs
     plan = for_epochs(epochs)
-    plan = plan.with_keys(anchors := _anchors(plan, watch.job, options))
-    overrides = list((chosen | _by_key(anchors)).values())
-    return plan, CfgRecord(digest_of(plan.text().splitlines()), overrides, recipe.name, epochs)
+    plan = with_size_note(plan.with_keys(anchors := _anchors(plan, watch.job, options)))
+    overrides, digest = list((chosen | _by_key(anchors)).values()), digest_of(plan.lines)
+    return plan, known._replace(digest=digest, overrides=overrides, epochs=epochs)
 
 
 def _edited(plan: Plan, recipe: Recipe, options: InitOptions, watch: Stopwatch) -> Plan:
@@ -86,6 +113,8 @@ def _edited(plan: Plan, recipe: Recipe, options: InitOptions, watch: Stopwatch) 
     job, given = watch.job, _by_key(options.overrides)
     if plan.classes != job.classes:
         plan = plan.with_keys([*class_keys(plan, job.classes), *recipe.class_keys(plan, job)])
+    if "flip" not in plan.net.section.entries:
+        plan = plan.with_keys(_unmirrored(job))
     plan = plan.with_keys(options.overrides)
     if ("net.width" in given) != ("net.height" in given):
         plan = plan.with_keys(recipe.size_keys(plan, job))
@@ -101,7 +130,12 @@ def _edited(plan: Plan, recipe: Recipe, options: InitOptions, watch: Stopwatch) 
         plan = for_epochs(epochs)
     elif _LENGTH in given:
         plan = with_schedule(plan)
-    return plan.with_keys(_anchors(plan, job, options))
+    plan = plan.with_keys(_anchors(plan, job, options))
+    return plan if given.keys().isdisjoint(_SIZE) else with_size_note(plan)
+
+
+def _unmirrored(job: Job) -> list[str]:
+    return ["net.flip=0"] if job.sided_class else []
 
 
 def _epochs(
@@ -117,14 +151,12 @@ def _anchors(plan: Plan, job: Job, options: InitOptions) -> list[str]:
     return better_anchors(box_sizes(job.samples(plan.net), plan), plan)
 
 
-def _trained_size(cfg: Path) -> list[str]:
-    """The overrides that keep a cfg's size once it has weights, which have learnt that scale."""
-    backups = (cfg.parent / "backup").glob(f"{cfg.stem}_*.weights")
-    if not (cfg.exists() and any(backups)):
-        return []
-    net = load_plan(cfg).net
-    # Without keep_boxes it is the guide's cfg, which is being replaced along with its weights.
-    return [f"net.width={net.width}", f"net.height={net.height}"] if net.keep_boxes else []
+def _as_stored(file: Path | None, root: Path) -> str:
+    """Relative to the project, unless it lies outside."""
+    if not file:
+        return ""
+    file, root = file.resolve(), root.resolve()
+    return (file.relative_to(root) if file.is_relative_to(root) else file).as_posix()
 
 
 def _by_key(overrides: Iterable[str]) -> dict[str, str]:

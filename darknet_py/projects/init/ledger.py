@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from darknet_py.datasets.fates import IN_USE, Fate
 from darknet_py.datasets.reading import Inventory
+from darknet_py.datasets.writers.unreviewed import HOW_TO_ACCEPT
 from darknet_py.errors import counted, warn
 from darknet_py.projects.init.labels import PlannedLabels
 
@@ -53,6 +54,13 @@ def ledger_of(
     for source, name, boxes in dataset.missing:
         add(Fate.MISSING, 1, boxes, f"{name} of {source.name}" if name else source.name)
     return {fate: row for fate, row in rows.items() if row.images or row.boxes}
+
+
+def warn_of_unreviewed(unfit: Mapping[Path, Fate], fates: Mapping[Path, Fate]) -> None:
+    if images := [path for path, why in unfit.items() if why is Fate.UNREVIEWED]:
+        training = sum(fates[path] is Fate.TRAIN for path in images)
+        cause = f"unreviewed labels in {counted(len(images), 'image')}, such as this one"
+        warn(f"{cause}: {training} will train and none validate; {HOW_TO_ACCEPT}", images[0])
 
 
 def warn_of_losses(ledger: Mapping[Fate, Row], chosen: Collection[Fate], root: Path) -> None:

@@ -10,7 +10,8 @@ from darknet_py.projects.recipes.run_time import TimeTraining
 class InitOptions(NamedTuple):
     """The command's flags. None leaves the choice to `init`."""
 
-    model: str = "yolov4-tiny"  # or the path of a YOLOv5 checkpoint
+    model: str | None = None  # a bundled cfg's name, or a whole model's file
+    freeze: bool = False  # whether to train only a branch that can be merged with that model
     names: list[str] | None = None
     recipe: str | None = None  # "finetune" or "darknet"; by default that of an existing cfg
     epochs: float | None = None

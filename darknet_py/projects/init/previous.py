@@ -14,6 +14,7 @@ from darknet_py.datasets.reading import DatasetImage
 from darknet_py.datasets.split import History, Placement
 from darknet_py.projects.init.record import RECORD_NAME, ImageRecord, InitRecord
 from darknet_py.system.paths import locate_own
+from darknet_py.weights.record import RECORD_ENDING
 
 Records = dict[str, ImageRecord]  # by the image's name
 
@@ -30,6 +31,11 @@ class PreviousProject(NamedTuple):
     @property
     def exists(self) -> bool:
         return bool(self.record.stem)
+
+    @property
+    def cfgs(self) -> list[Path]:
+        """Those that `init` wrote and that are still there. That of its last run comes last."""
+        return [x for name in self.record.cfgs if (x := self.root / Path(name).name).is_file()]
 
     @property
     def listed_images(self) -> set[Path]:
@@ -56,10 +62,15 @@ def _image_of(line: str, root: Path) -> Path:
 
 
 def dataset_folder(project: PreviousProject) -> Folder:
-    """The project's folder, without the files that `init` has written."""
+    """The project's folder, without the files that `init` has written, and models' names."""
     root, record = project.root, project.record
     own = {list_path(root, record.stem, split) for split in SPLITS}
     own |= {root / name for name in (f"{record.stem}.names", record.data, RECORD_NAME)}
+    for path in root.rglob(f"*{RECORD_ENDING}"):
+        stem = str(path).removesuffix(RECORD_ENDING)
+        own.add(Path(f"{stem}.trained.names"))
+        if Path(f"{stem}.weights").exists():  # as `merge` writes them
+            own.add(Path(f"{stem}.names"))
     converted = {root / name for name, image in record.images.items() if image.annotation}
     return Folder(root, own, converted)
 

@@ -1,4 +1,4 @@
-"""`init` in three stages: read, split, reconcile. Only the very last step writes anything."""
+"""`init` in three stages: read, split, reconcile. Only the last changes a file of the user's."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -13,18 +13,24 @@ from darknet_py.datasets.folder import path_from
 from darknet_py.datasets.formats.table import FORMATS
 from darknet_py.datasets.reading import Choices, Inventory, read_images
 from darknet_py.datasets.source import read_source
-from darknet_py.datasets.split import require_both_splits, split_dataset
+from darknet_py.datasets.split import require_both_splits, split_dataset, unfit_to_validate
 from darknet_py.errors import DarknetError
 from darknet_py.projects.init import files, previous
-from darknet_py.projects.init.architectures import Architecture, load_architecture
+from darknet_py.projects.init.architectures import (
+    Architecture,
+    choose_architecture,
+    load_architecture,
+)
 from darknet_py.projects.init.cfgs import PlannedCfgs, plan_cfgs
 from darknet_py.projects.init.labels import plan_labels, without_nameless_labels
-from darknet_py.projects.init.ledger import Row, ledger_of, warn_of_losses
+from darknet_py.projects.init.ledger import Row, ledger_of, warn_of_losses, warn_of_unreviewed
 from darknet_py.projects.init.migration import find_unrecorded, migrated
 from darknet_py.projects.init.names import Classes, choose_classes
 from darknet_py.projects.init.options import InitOptions
 from darknet_py.projects.init.record import RECORD_NAME, ImageRecord, InitRecord, load_record
+from darknet_py.projects.init.rounds import Round, latest_rounds, record_earlier_weights
 from darknet_py.projects.recipes.job import Job
+from darknet_py.projects.recipes.mirroring import sided_class
 from darknet_py.projects.recipes.run_time import Stopwatch
 from darknet_py.system.files import file_errors
 
@@ -39,6 +45,7 @@ class NewProject(NamedTuple):
     data: Path
     cfg: Path
     model: Architecture
+    earlier: Round | None  # the run that the next one continues
     cfgs: PlannedCfgs
     stopwatch: Stopwatch
     written: files.Written
@@ -46,17 +53,15 @@ class NewProject(NamedTuple):
 
 def init_project(path: Path, options: InitOptions, fingerprints: Fingerprints) -> NewProject:
     """Makes or updates the project of a dataset's folder, or of an annotation file in it."""
-    model = load_architecture(options.model)
     with file_errors("read it", path):
         path.stat()
-        return _init(*_root_and_file(path), model, options, fingerprints)
+        return _init(*_root_and_file(path), options, fingerprints)
 
 
-def _init(
-    root: Path, file: Path | None, model: Architecture, options: InitOptions, prints: Fingerprints
-) -> NewProject:
+def _init(root: Path, file: Path | None, options: InitOptions, prints: Fingerprints) -> NewProject:
     stored = load_record(root)
     project = previous.open_project(root, stored or find_unrecorded(root) or InitRecord())
+    given = load_architecture(options.model, options.freeze) if options.model else None
     remembered = _remembered_flags(root, file, options, project.record)
     choices = Choices(*map(remembered.get, Choices._fields))
     file = root / remembered["file"] if "file" in remembered else None
@@ -76,23 +81,34 @@ def _init(
         is_chosen = bool(file or choices.format)
         dataset = without_nameless_labels(dataset, recognised, not project.exists, is_chosen)
 
+    # Find the model to start from.
+    history = previous.history_of(recognised, records)
+    record_earlier_weights(
+        project, {x.file_digest for x in images if history.of(x).split == "train"}
+    )
+    model = choose_architecture(given, options.freeze, project).for_classes(classes.in_project)
+    record = project.record if project.exists else files.new_record(root, model.name, classes)
+    cfg, rounds = root / f"{model.name}-{record.stem}.cfg", latest_rounds(project)
+    earlier = None if given and given.source else rounds.get(cfg)
+
     # Split.
-    split = split_dataset(dataset, previous.history_of(recognised, records), choices, options.seed)
+    unfit = unfit_to_validate(dataset.images, (earlier or model).trained_on)
+    split = split_dataset(dataset, history, unfit, choices, options.seed)
     fates = {path: placement.fate for path, placement in split.placements.items()}
 
     # Reconcile.
     labels = plan_labels(dataset, classes, recognised, project, options)
-    require_both_splits(split, root)
-    record = project.record if project.exists else files.new_record(root, model.name, classes)
-    cfg = root / f"{model.name}-{record.stem}.cfg"
+    require_both_splits(split, unfit, root)
     train = [path for path, fate in fates.items() if fate is Fate.TRAIN]
     training_set = Dataset(cfg, train, [labels[path].truths for path in train])
-    job = Job(training_set, len(classes.in_project), None, options.is_on_gpu)
+    names = classes.in_project
+    job = Job(training_set, len(names), None, options.is_on_gpu, sided_class(names))
     ledger = ledger_of(dataset, fates, labels)
     stopwatch = Stopwatch(job, ledger[Fate.VALID].images, options.time_training)
-    cfgs = plan_cfgs(cfg, model, record, options, stopwatch)
+    cfgs = plan_cfgs(cfg, model, record, rounds, options, stopwatch)
     planned = cfgs.files | files.plan_files(project, record, classes, dataset.images, fates)
     warn_of_losses(ledger, [Fate.UNLISTED] if choices.unlisted == "skip" else [], root)
+    warn_of_unreviewed(unfit, fates)
 
     current = {}
     for one in (one for one in images if one.left_out is not Fate.OUTPUT):
@@ -108,7 +124,10 @@ def _init(
     )
     written = files.write_project(root, record, planned, [(x, labels[x.path]) for x in images])
     data, how = root / record.data, split.explanation
-    return NewProject(dataset, classes, how, ledger, data, cfg, model, cfgs, stopwatch, written)
+    earlier = earlier if earlier and earlier.can_continue_in(cfgs.plan, names) else None
+    return NewProject(
+        dataset, classes, how, ledger, data, cfg, model, earlier, cfgs, stopwatch, written
+    )
 
 
 def _root_and_file(path: Path) -> tuple[Path, Path | None]:

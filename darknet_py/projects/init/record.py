@@ -39,6 +39,7 @@ class CfgRecord(NamedTuple):
     # Version 1 of the record lacks these two.
     recipe: str = "darknet"
     epochs: float | None = None
+    source: str = ""  # the file of the model that it was made from; empty for a bundled cfg
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,8 @@ def _parse(content: Any) -> InitRecord:
 def _parse_cfg(cfg: CfgRecord) -> CfgRecord:
     if cfg.recipe not in RECIPES or not 0 < (cfg.epochs or 1) < math.inf:
         raise ValueError("a cfg's recipe is unknown, or its epochs are not positive")
-    return cfg._replace(digest=str(cfg.digest), overrides=list(map(str, cfg.overrides)))
+    overrides = list(map(str, cfg.overrides))
+    return cfg._replace(digest=str(cfg.digest), overrides=overrides, source=str(cfg.source))
 
 
 def save_record(folder: Path, record: InitRecord) -> None:

@@ -141,9 +141,10 @@ def _with_recipe_lines(template: Plan, head_lines: str) -> Plan:
     net, lines = template.net, [[line] for line in template.lines]
     for options in (net, *template.heads):
         numbers = {name: (x.place.line or 0) - 1 for name, x in options.section.entries.items()}
-        for name, number in numbers.items():
-            if not (name in _KEPT or options.affects_weights(name)):
-                lines[number] = []
+        kept = {x for name, x in numbers.items() if name in _KEPT or options.affects_weights(name)}
+        # The comments go too: a trained model's cfg has the recipe's already.
+        for number in {*range(options.section.place.line or 0, max(numbers.values()) + 1)} - kept:
+            lines[number] = []
         own = _NET.format(width=net.width, height=net.height) if options is net else head_lines
         lines[max(numbers.values())] += own.splitlines()
     return parse_plan(chain.from_iterable(lines), template.path)
@@ -151,9 +152,10 @@ def _with_recipe_lines(template: Plan, head_lines: str) -> Plan:
 
 def _without_unused_anchors(plan: Plan) -> list[str]:
     """yolov4-tiny's smallest anchor is in no head, so boxes that it fits best go untrained."""
-    used = sorted({anchor for head in plan.heads for anchor in head.own_anchors})
     keys = []
     for head in plan.heads:
+        alike = (x for x in plan.heads if x.anchors == head.anchors)  # a merged cfg has others too
+        used = sorted({anchor for other in alike for anchor in other.own_anchors})
         if len(used) < head.num:
             sides = [f"{side:g}" for anchor in used for side in head.anchor_sizes[anchor]]
             mask = [str(used.index(anchor)) for anchor in head.own_anchors]

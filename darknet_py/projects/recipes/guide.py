@@ -34,4 +34,5 @@ def for_dataset(
 def schedule_keys(net: Net) -> list[str]:
     """The overrides that follow from `max_batches`."""
     steps = [f"net.steps={net.usual_steps}"] if net.policy == "steps" else []
-    return [f"net.burn_in={min(net.burn_in, 1000, net.max_batches // 4)}", *steps]
+    scales = ["net.scales=0.1,0.1"] if steps and len(net.scales) < 2 else []
+    return [f"net.burn_in={min(net.burn_in, 1000, net.max_batches // 4)}", *steps, *scales]

@@ -16,6 +16,7 @@ class Job:
     classes: int
     epochs: float | None  # None lets the recipe choose
     is_on_gpu: bool
+    sided_class: str | None = None  # one that forbids mirroring
     _tiles: dict[tuple[int, float], Dataset] = field(default_factory=dict, repr=False)
 
     def samples(self, net: Net) -> Dataset:

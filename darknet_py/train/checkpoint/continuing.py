@@ -21,7 +21,9 @@ _FADING_POLICIES = ("sgdr", "poly")
 class EarlierModel(NamedTuple):
     """A detector whose classes are known, as the start of a run."""
 
+    model: Model[Weights]
     weights: Weights  # for the run's plan
+    new_classes: list[int]  # those of the run that the model lacks
     is_changed: bool  # the run has other classes or anchors, so it cannot be the same run
     is_finished: bool  # it was trained to the end of its own schedule
     is_rival: bool  # it has a record, and the classes and anchors that the run has
@@ -52,7 +54,8 @@ def earlier_model(config: TrainConfig) -> EarlierModel | None:
     net = model.plan.net
     is_finished = net.iterations_done(weights.seen) >= net.max_batches
     is_rival = bool(model.record) and anchors == learnt and len(kept) == len(names)
-    return EarlierModel(weights, bool(notes), is_finished, is_rival, tuple(notes))
+    new = [number for number in range(len(names)) if number not in kept]
+    return EarlierModel(model, weights, new, bool(notes), is_finished, is_rival, tuple(notes))
 
 
 def needs_new_schedule(

@@ -2,8 +2,9 @@
 
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence, Set
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
@@ -11,8 +12,10 @@ from filelock import FileLock, Timeout
 
 from darknet_py.cfg.data_file import DataFile
 from darknet_py.cfg.plan import Plan
+from darknet_py.datasets.fingerprints import Fingerprints
 from darknet_py.errors import DarknetError
-from darknet_py.system.files import file_errors, require_writable
+from darknet_py.system.files import StrPath, file_errors, require_writable
+from darknet_py.weights.backups import DATED_FOLDER
 from darknet_py.weights.format import read_seen
 from darknet_py.weights.record import Record
 
@@ -21,6 +24,7 @@ _OWN_ENDINGS = (
     r"|_last\.(?:next-)?state|_log\.csv|_tensorboard|\.anchors\.cfg)"
 )
 _LOCK_SECONDS = 2  # for the processes of a run that has just been killed to go
+_MOST_RECORDED_IMAGES = 50_000  # reading more would hold up the first save for minutes
 
 
 class BackupFolder:
@@ -40,6 +44,14 @@ class BackupFolder:
         with file_errors("write checkpoints here", self._folder):
             self._folder.mkdir(parents=True, exist_ok=True)
             require_writable(self._folder)
+
+    def record_images(self, images: Sequence[StrPath], earlier: Set[str]) -> None:
+        """Note what the weights train on, so that no later round validates on it."""
+        found = Fingerprints(decodes=False).of(
+            images if len(images) <= _MOST_RECORDED_IMAGES else ()
+        )
+        digests = frozenset(one.file for one in found if one.file)
+        self.record = replace(self.record, trained_on=digests | earlier)
 
     def path(self, tag: str | int) -> Path:
         return self._folder / f"{self._name}_{tag}.weights"
@@ -99,7 +111,7 @@ class BackupFolder:
                 files, staying = [*files, log], [*staying, log]
             if not files:
                 return None
-            aside = self._folder / datetime.now().strftime("%Y-%m-%d_%H-%M-%S.%f")
+            aside = self._folder / datetime.now().strftime(DATED_FOLDER)
             aside.mkdir()
             # The record also stays, since it knows any copies of these weights too.
             for file in filter(Path.exists, self.record.files):

@@ -14,16 +14,17 @@ from darknet_py.data.anchors import (
 )
 from darknet_py.data.classified import ClassifiedImages
 from darknet_py.data.dataset import Dataset
-from darknet_py.errors import DarknetError, warn
+from darknet_py.errors import DarknetError, option, warn
 from darknet_py.nn.network import Network
-from darknet_py.train.checkpoint.continuing import earlier_model, needs_new_schedule
+from darknet_py.train.checkpoint.continuing import EarlierModel, earlier_model, needs_new_schedule
+from darknet_py.train.checkpoint.imprinting import imprinted
 from darknet_py.train.checkpoint.state import State, read_state
 from darknet_py.train.config import TrainConfig
 from darknet_py.train.preflight import require_nothing_frozen
 from darknet_py.train.reporting.events import Callback
-from darknet_py.weights.format import CURRENT_VERSION, Version, Weights, read_weights
+from darknet_py.weights.format import CURRENT_VERSION, Version, Weights
 from darknet_py.weights.record import ANCHORS_CFG
-from darknet_py.weights.transfer import with_kept_boxes
+from darknet_py.weights.transfer import read_colour_or_grey, with_kept_boxes
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Start:
     # The starting weights, if they are a finished model for these very classes. A run that
     # continues it must score better than it before it has a new best.
     to_beat: Weights | None = None
+    earlier: EarlierModel | None = None  # the model that they are from, if it has other classes
 
 
 def read_start(config: TrainConfig) -> Start:
@@ -46,13 +48,13 @@ def read_start(config: TrainConfig) -> Start:
         require_nothing_frozen(plan, plan.layers)
         return Start(None, None, 0, new_seed)
     earlier = earlier_model(config)
-    weights = earlier.weights if earlier else read_weights(config.weights, plan)
+    weights = earlier.weights if earlier else read_colour_or_grey(config.weights, plan)
     require_nothing_frozen(plan, weights.missing)
     notes = earlier.notes if earlier else ()
     to_beat = replace(weights, seen=0) if earlier and earlier.is_rival else None
     is_changed = weights.trained_classes or (earlier and earlier.is_changed)
     if config.clear or is_changed or not weights.seen:
-        return Start(weights, None, 0, new_seed, notes, None if config.clear else to_beat)
+        return Start(weights, None, 0, new_seed, notes, None if config.clear else to_beat, earlier)
     seen, state = weights.seen, read_state(weights.path)
     if needs_new_schedule(plan, weights, state, earlier):
         notes += ("These weights start a whole new schedule.",)
@@ -63,7 +65,8 @@ def read_start(config: TrainConfig) -> Start:
     if done >= plan.net.max_batches and not is_at_its_end:
         raise DarknetError(
             f"is at iteration {done}, and {plan.net.place_of('max_batches')} has max_batches="
-            f"{plan.net.max_batches}; add -clear to train it anew, or raise max_batches",
+            f"{plan.net.max_batches}; add {option('-clear', 'clear=True')} to train it anew, "
+            "or raise max_batches",
             config.weights,
         )
     default_seed = state.seed if state else 0
@@ -107,6 +110,9 @@ def starting_network(
 
     version = CURRENT_VERSION
     if weights := start.weights:
+        earlier, is_branch = start.earlier, plan.frozen_count and plan.net.keep_boxes
+        if is_branch and earlier and earlier.new_classes and isinstance(dataset, Dataset):
+            weights = imprinted(weights, plan, earlier.model, earlier.new_classes, dataset)
         network.load_weights(with_kept_boxes(weights, plan))
         if _has_the_same_anchors(weights, plan, start) and weights.version.is_stamped:
             version = weights.version

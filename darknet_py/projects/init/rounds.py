@@ -1,0 +1,77 @@
+"""The weights of a project's earlier rounds: they keep their meaning, and the next starts there."""
+
+from collections.abc import Set
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from darknet_py.cfg.data_file import class_numbers, load_data_file
+from darknet_py.cfg.plan import Plan, load_plan
+from darknet_py.errors import DarknetError
+from darknet_py.projects.init.previous import PreviousProject
+from darknet_py.weights.backups import checkpoints_in, dated_folders
+from darknet_py.weights.model import known_model
+from darknet_py.weights.record import find_record, record_checkpoints
+from darknet_py.weights.transfer import carried_over
+
+
+class Round(NamedTuple):
+    """The latest run of one cfg."""
+
+    weights: Path  # its best
+    trained_on: frozenset[str]
+    unfinished: Path | None  # the weights that resume it, if it has not come to its end
+
+    def can_continue_in(self, plan: Plan, names: list[str]) -> bool:
+        """The cfg may have been given other layers since."""
+        with suppress(DarknetError):
+            model = known_model(self.weights)
+            return bool(model and carried_over(model, plan, names))
+        return False
+
+
+def record_earlier_weights(project: PreviousProject, trained_on: Set[str]) -> None:
+    """Gives weights from before version 0.5.0 a record, while their cfg and names are unchanged."""
+    names_file = project.root / f"{project.record.stem}.names"
+    for cfg in project.cfgs:
+        paths = []
+        for backup in _backup_folders(project):
+            paths += checkpoints_in(backup, cfg.stem).values()
+            # An older run had this cfg and these names only if they are older than its weights. A
+            # file that is newer than its dated folder is a copy, whose time says nothing.
+            edited = max(x.stat().st_mtime for x in (cfg, names_file) if x.exists())
+            for folder, moved in dated_folders(backup).items():
+                older = checkpoints_in(folder, cfg.stem).values()
+                paths += [x for x in older if edited < x.stat().st_mtime <= moved.timestamp()]
+        if paths:
+            plan = load_plan(cfg)
+            # The user may have added a name already, for the next round.
+            lists = project.names, project.record.names, class_numbers(plan)
+            names = next(x[: plan.classes] for x in lists if len(x) >= plan.classes)
+            record_checkpoints(paths, plan, names, trained_on)
+
+
+def latest_rounds(project: PreviousProject) -> dict[Path, Round]:
+    """For each of the project's cfgs that has been trained."""
+    backups = _backup_folders(project)
+    # A run that was stopped before its first save has left the earlier one in a dated folder.
+    folders = [*backups, *(folder for backup in backups for folder in dated_folders(backup))]
+    rounds = {}
+    for cfg in project.cfgs:
+        runs = (checkpoints_in(folder, cfg.stem) for folder in folders)
+        for run, tag in ((x, tag) for x in runs for tag in ("best", "final", "last") if tag in x):
+            if record := find_record(run[tag]):
+                is_unfinished = "final" not in run and run[tag].parent in backups
+                rounds[cfg] = Round(
+                    run[tag], record.trained_on, run.get("last") if is_unfinished else None
+                )
+                break
+    return rounds
+
+
+def _backup_folders(project: PreviousProject) -> list[Path]:
+    """The one that the .data file names, and the usual one, which it may have named before."""
+    folders = [project.root / "backup"]
+    with suppress(DarknetError):  # `check` reports it
+        folders.insert(0, load_data_file(project.root / project.record.data).folder("backup"))
+    return [*{x.resolve(): x for x in folders}.values()]
