@@ -1,10 +1,8 @@
 """Checks the arguments of `Detector`, as the parser checks the flags of the command line."""
 
 import os
-import re
 import reprlib
-from collections.abc import Iterable, Iterator, KeysView, Mapping, Set
-from contextlib import contextmanager
+from collections.abc import Iterable, KeysView, Mapping, Set
 from numbers import Integral, Real
 
 import numpy as np
@@ -12,29 +10,6 @@ import numpy as np
 from darknet_py.cfg.sections import shorthand
 from darknet_py.errors import DarknetError
 from darknet_py.zoo.builder import cfg_text
-
-_ARGUMENT_FOR_FLAG = {
-    "-backend torch": 'backend="torch"',
-    "-batch": "batch=",
-    "-calibrate": "calibrate=",
-    "-clear": "clear=True",
-    "-opset": "opset=",
-    "-overwrite": "overwrite=True",
-    "-tensorrt": "tensorrt=True",
-    "-workers": "workers=",
-}
-
-
-@contextmanager
-def naming_arguments() -> Iterator[None]:
-    """Errors come from the commands' code and name flags. This makes them name arguments."""
-    try:
-        yield
-    except DarknetError as error:
-        flags = rf"(?<= )({'|'.join(_ARGUMENT_FOR_FLAG)})\b"
-        error.cause = re.sub(flags, lambda flag: _ARGUMENT_FOR_FLAG[flag[0]], error.cause)
-        error.args = error.cause, error.where
-        raise
 
 
 def require_path(name: str, path: object) -> None:

@@ -17,7 +17,6 @@ from darknet_py.cfg.data_file import DataFile, Names, is_data_file, load_data_fi
 from darknet_py.detections import Detections, shown
 from darknet_py.detector.arguments import (
     cfg_overrides,
-    naming_arguments,
     require_counts,
     require_functions,
     require_names,
@@ -29,7 +28,7 @@ from darknet_py.detector.arguments import (
     size_overrides,
 )
 from darknet_py.detector.sources import model_of, with_names
-from darknet_py.errors import DarknetError, counted, warn
+from darknet_py.errors import DarknetError, counted, naming_arguments, warn
 from darknet_py.evaluate.coco import coco_scorer
 from darknet_py.evaluate.mean_ap import Criteria
 from darknet_py.evaluate.report.files import ReportFiles

@@ -131,7 +131,7 @@ class Graph:
         array = np.asarray(values, dtype)
         self._bytes += array.nbytes
         if self._bytes > _MOST_WEIGHT_BYTES:
-            raise DarknetError("an ONNX graph holds at most 2 GB of weights; use -backend torch")
+            raise DarknetError("an ONNX graph holds at most 2 GB of weights; use the torch backend")
         name, number = self._new_name("constant"), TENSOR_TYPES[array.dtype.name]
         tensor = self.message.initializer.add(name=name, data_type=number, dims=array.shape)
         tensor.raw_data = array.tobytes()

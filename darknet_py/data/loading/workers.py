@@ -67,7 +67,7 @@ class _Worker:
             (_, buffer), (shape, truths, unreadable) = self._pending.popleft(), answer
             images = self._buffers.array[buffer, : prod(shape)].reshape(shape)
             return MiniBatch(images, truths, unreadable)
-        raise DarknetError("the workers keep dying, probably for lack of memory; lower -workers")
+        raise DarknetError("the workers keep dying, probably for lack of memory; use fewer")
 
     def close(self) -> None:
         self._process.kill()
