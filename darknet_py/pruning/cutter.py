@@ -16,6 +16,7 @@ from darknet_py.weights.format import Weights
 from darknet_py.weights.model import Model
 
 _LEAST_IMAGES, _IMAGES_PER_CLASS = 64, 4  # to rate the channels on
+_RATING_BATCH = 4
 _REFIT_PIXELS = 2**22  # of all images together, which pass through the network at once
 _MOST_REFIT_IMAGES = 64
 _MARGIN = 1.04  # on the last cut's speed, so that a later timing does not fall short by chance
@@ -42,13 +43,14 @@ class Cutter:
         network = Network.from_weights(recipe, model.weights).requires_grad_(False).to(device)
         channels, net = trace_channels(model.plan), recipe.net
         images = max(_LEAST_IMAGES, _IMAGES_PER_CLASS * recipe.classes)
-        batches = self.recovery.batches(recipe, images, net.mini_batch)
+        batches = self.recovery.batches(recipe, images, _RATING_BATCH)
         importance = measure_importance(network, channels, residual_blocks(model.plan), batches)
         removals = order_removals(model.plan, channels, importance, self._costs)
 
         def speedup_after(steps: int) -> float:
             return self.stopwatch.foresee(cut_model(model, removals.cut(steps)), is_last)
 
+        # On the way to the last cut, a tenth more or less does not matter.
         wanted, tolerance = (speedup * _MARGIN, 0.05) if is_last else (speedup / 1.1, 0.2)
         cut = removals.cut(least_steps(removals.work, speedup_after, wanted, most, tolerance))
         count = min(max(1, _REFIT_PIXELS // (net.width * net.height)), _MOST_REFIT_IMAGES)

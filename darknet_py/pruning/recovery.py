@@ -17,7 +17,7 @@ from darknet_py.system.outputs import Outputs
 from darknet_py.train.config import TrainConfig
 from darknet_py.train.preflight import require_trainable
 from darknet_py.train.speed import seconds_per_image
-from darknet_py.weights.format import Weights, read_weights
+from darknet_py.weights.format import Weights
 from darknet_py.weights.model import Model, load_model, save_weights
 
 _RATE_FACTOR = 2  # on the recipe's rate, which is meant to preserve what a network knows
@@ -87,4 +87,4 @@ class Recovery:
         config = replace(self.config, plan=recipe, weights=cut.weights.path)
         _, trained = train_or_resume(config, folder, title, self.train)
         # With no images seen, training the result starts a schedule of its own.
-        return Model(cut.plan, replace(read_weights(trained, cut.plan), seen=0), cut.names)
+        return Model(cut.plan, replace(load_model(trained).weights, seen=0), cut.names)

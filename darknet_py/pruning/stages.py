@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
@@ -29,9 +30,9 @@ from darknet_py.weights.model import Model, claim_model, model_stem, save_model
 
 _STAGE_SPEEDUP = 1.45  # at most, over the stage before
 _LENGTH = 3  # of all stages together, in the recipe's runs
-_LAST_SHARE = 0.7  # of the training comes after the last cut
+_SHORT_SHARE, _LEAST_LAST_SHARE = 0.1, 0.6  # of the training, for an early stage and the last
 _SEARCH_SHARE = 1 / 3  # of the training, for each stage of a search
-_SEARCH_TIME_SHARE = 1 / 6  # the same for -minutes, which must last for all of them
+_TIMED_STAGES = 6  # among which a search shares its minutes
 
 Note = Callable[[str], None]
 
@@ -80,6 +81,17 @@ def prune(
     return Pruned(cfg, weights, model.names, stages.before, after, *timing, goal.speedup)
 
 
+class _Stage(NamedTuple):
+    """One cut, and the training after it."""
+
+    number: int
+    speedup: float  # over the original
+    share: float  # of the goal's epochs
+    time_share: float  # of the time that is left, if the goal has minutes
+    settles: bool = True  # it may be the result, so it is timed with care and trained to an end
+    cuts: bool = True
+
+
 class _Stages:
     """The stages of one run. Those that `folder` has already are resumed or taken as they are."""
 
@@ -102,7 +114,8 @@ class _Stages:
         self.stopwatch = Stopwatch(model, inputs.runtime, images, compute.device.type == "cpu")
         self._cutter = Cutter(self._recovery, self.stopwatch)
         self._most = self._cutter.most_speedup(model)
-        if self._most < (goal.speedup or 1) and not self._recovery.is_prepared(folder / "1"):
+        is_resumed = self._recovery.is_prepared(folder / "1")
+        if self._most < (goal.speedup or _STAGE_SPEEDUP) and not is_resumed:
             cause = f"even with nearly all channels gone it is only {self._most:.1f} times as fast"
             raise DarknetError(f"{cause} on this device; ask for less", model.plan.path)
 
@@ -112,61 +125,50 @@ class _Stages:
         note(f"The model has an AP of {100 * self.before.ap:.1f}.")
 
     def to_speedup(self, speedup: float) -> Model[Weights]:
-        """Each stage gains the same factor. Short ones lead to the last, which is long."""
-        model, stages = self._inputs.model, math.ceil(math.log(speedup, _STAGE_SPEEDUP))
-        left = 1.0
-        for number in range(1, stages + 1):
-            is_last = number == stages
-            share = left if is_last else (1 - _LAST_SHARE) / (stages - 1)
-            aim = speedup ** (number / stages)
-            model = self._stage(number, model, aim, share, share / left, is_last)
+        """Short stages lead to the last, which is long."""
+        steps = math.ceil(math.log(speedup, _STAGE_SPEEDUP))
+        # The first cut is a double one: a whole model has much to spare, and is slow to train.
+        on_the_way = [speedup ** (step / steps) for step in range(2, steps)]
+        model, left = self._inputs.model, 1.0
+        for number, aim in enumerate(on_the_way, 1):
+            share = min(_SHORT_SHARE, (1 - _LEAST_LAST_SHARE) / len(on_the_way))
+            model = self._run(_Stage(number, aim, share, share / left, settles=False), model)
             left -= share
-        return model
+        return self._run(_Stage(len(on_the_way) + 1, speedup, left, 1), model)
 
     def as_far_as_accurate(self) -> Model[Weights]:
         """Stages go on while the AP holds. One that loses it gets one more, without a cut."""
-        model, best, speedup, has_failed = self._inputs.model, None, _STAGE_SPEEDUP, False
-        for number in count(1):
-            time_share = 1 / max(1, 1 / _SEARCH_TIME_SHARE - number + 1)
-            model = self._stage(number, model, speedup, _SEARCH_SHARE, time_share, True, has_failed)
-            figures = self._figures(model)
-            if figures.holds(self.before):
-                best, speedup, has_failed = model, speedup * _STAGE_SPEEDUP, False
-            elif has_failed:
+        model, best, speedup, is_retry = self._inputs.model, None, _STAGE_SPEEDUP, False
+        for number in range(1, _TIMED_STAGES + 1) if self._goal.minutes else count(1):
+            time_share = 1 / max(1, _TIMED_STAGES - number + 1)
+            stage = _Stage(number, speedup, _SEARCH_SHARE, time_share, cuts=not is_retry)
+            model = self._run(stage, model)
+            if self._figures(model).holds(self.before):
+                best, speedup, is_retry = model, speedup * _STAGE_SPEEDUP, False
+                if speedup > self._most:
+                    break
+            elif is_retry:
                 break
             else:
-                has_failed = True
-            if (speedup > self._most and not has_failed) or (
-                self._goal.minutes and time_share == 1
-            ):
-                break
+                is_retry = True
         if best is None:
             cause = f"even at {speedup:.2f} times the speed it loses more than one point of AP"
             remedy = "give it more time, or choose a speed-up and accept the loss"
             raise DarknetError(f"{cause}, so nothing is written; {remedy}", model.plan.path)
         return best
 
-    def _stage(
-        self,
-        number: int,
-        model: Model[Weights],
-        speedup: float,
-        share: float,
-        time_share: float,
-        settles: bool,
-        is_cut: bool = False,
-    ) -> Model[Weights]:
-        """It trains for a `share` of all epochs, or for a `time_share` of the minutes left."""
-        folder, recovery = self._folder / str(number), self._recovery
+    def _run(self, stage: _Stage, model: Model[Weights]) -> Model[Weights]:
+        folder, recovery = self._folder / str(stage.number), self._recovery
         if not recovery.is_prepared(folder):
-            if not is_cut:
-                model = self._cutter.cut(model, speedup, self._most, settles)
-            epochs = share * self._epochs
+            if stage.cuts:
+                model = self._cutter.cut(model, stage.speedup, self._most, stage.settles)
+            epochs = stage.share * self._epochs
             if self._goal.minutes:
-                seconds = time_share * (self._deadline - time.monotonic())
+                seconds = stage.time_share * (self._deadline - time.monotonic())
                 epochs = recovery.epochs_in(seconds, model.plan)
-            recovery.prepare(folder, model, epochs, settles)
-        return recovery.run(folder, f"stage {number}, at about {speedup:.1f} times the speed")
+            recovery.prepare(folder, model, epochs, stage.settles)
+        title = f"stage {stage.number}, at about {stage.speedup:.1f} times the speed"
+        return recovery.run(folder, title)
 
     def _figures(self, model: Model[Weights]) -> Figures:
         figures = figures_of(self.stopwatch.predictor(model), self._inputs.validation)

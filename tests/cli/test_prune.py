@@ -28,6 +28,7 @@ def counted_speed(project, monkeypatch):
         return speed.Speed(0.01, flops(stopwatch.original.plan) / flops(predictor.plan))
 
     monkeypatch.setattr(speed.Stopwatch, "_against_original", against_original)
+    monkeypatch.setattr(stages, "_STAGE_SPEEDUP", 1.2)  # this network has little to spare
     monkeypatch.setattr(speed, "_TURN_SECONDS", 0)
     shutil.copy("train.txt", "valid.txt")
     edit("net.data", "valid=train.txt", "valid=valid.txt")
@@ -85,7 +86,6 @@ def test_after_ctrl_c_the_same_command_ends_with_the_same_bytes(darknet, monkeyp
 
 
 def test_without_a_speedup_the_last_model_that_holds_is_written(darknet, monkeypatch):
-    monkeypatch.setattr(stages, "_STAGE_SPEEDUP", 1.2)
     pretend_ap(monkeypatch, 0.5, 0.4, 0.495, 0.48, 0.485, 0.495)
     out = darknet(PRUNE).out
     assert out.count("Training stage") == 4
