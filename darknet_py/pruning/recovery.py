@@ -20,7 +20,7 @@ from darknet_py.train.speed import seconds_per_image
 from darknet_py.weights.format import Weights
 from darknet_py.weights.model import Model, load_model, save_weights
 
-_RATE_FACTOR = 2  # on the recipe's rate, which is meant to preserve what a network knows
+_RATE_FACTOR = 3  # on the recipe's rate, which is meant to preserve what a network knows
 _SECONDS_TO_MEASURE = 2
 # A cut disturbs every layer, so none stays frozen.
 _FREEZING_KEYS = ("stopbackward", "onlyforward", "dont_update", "burnin_update", "train_only_bn")
@@ -70,12 +70,13 @@ class Recovery:
     def prepare(self, folder: Path, model: Model[Weights], epochs: float, settles: bool) -> None:
         """Save the start of a stage. The rate falls to 0 only in a stage that `settles`."""
         rate = _RATE_FACTOR * self.recipe(model.plan, epochs).net.learning_rate
-        policy = "sgdr" if settles else "constant"
-        recipe = self.recipe(
-            model.plan, epochs, f"net.learning_rate={rate:g}", f"net.policy={policy}"
-        )
+        keys = [f"net.learning_rate={rate:g}", f"net.policy={'sgdr' if settles else 'constant'}"]
+        # A longer run would crop harder, but a small network learns too little, not too much.
+        usual = self.recipe(model.plan).heads[-1]
+        keys += [f"yolo.jitter={usual.jitter}", f"yolo.resize={usual.resize}"]
+        recipe = self.recipe(model.plan, epochs, *keys)
         # Each save estimates batch norm's statistics, which a short stage cannot afford ten times.
-        interval = max(recipe.net.checkpoint_interval, 500)
+        interval = max(recipe.net.checkpoint_interval, 1000)
         recipe = recipe.with_keys([f"net.checkpoint_interval={interval}"])
         save_weights(model, folder / "cut.weights", Outputs(overwrite=True))
         with atomic_write(folder / "recovery.cfg") as file:
