@@ -239,6 +239,8 @@ def require_both_splits(split: DatasetSplit, unfit: Mapping[Path, Fate], root: P
         cause = "no image can validate, as the starting model has trained on them"
         raise DarknetError(f"{cause}; add images that it has not seen", root)
     if not (counts[Fate.TRAIN] and counts[Fate.VALID]):
-        found = "; ".join(f"{fate.value}: {counts[fate]}" for fate in Fate if counts[fate])
-        cause = f"it takes two different images, one to learn and one to score ({found})"
-        raise DarknetError(cause, root)
+        usable = counts[Fate.TRAIN] + counts[Fate.VALID]
+        cause = "a project needs two different pictures, one to train on and one to validate"
+        found = f"it has {counted(usable, 'usable image')}" + (", all copies of one" * (usable > 1))
+        others = [f"{x.value}: {counts[x]}" for x in Fate if counts[x] and x not in IN_USE]
+        raise DarknetError("; ".join([cause, found, *others]), root)

@@ -164,7 +164,7 @@ def test_a_yolov5_checkpoint_is_fine_tuned_and_its_cfg_outlives_it(darknet):
     shutil.copyfile(RECORDED / "release-7.0-p6.pt", "yolov5n.pt")
     output = darknet("init -quick -model yolov5n.pt -width 128 -height 64", ROOT).out
     training = darknet("", *shlex.split(output.splitlines()[-1])[1:]).out
-    assert "Loaded all but the classes' outputs" in training
+    assert "0 of 2 classes keep their outputs" in training
     assert (ROOT / "backup/yolov5n-pt-my_set_final.weights").exists()
 
     Path("yolov5n.pt").unlink()

@@ -147,7 +147,10 @@ def _show_merging(project: NewProject) -> None:
     say(f"  {command_line('merge', base, branch, project.cfg.with_name('merged'), *sizes)}")
     images = project.stopwatch.job.dataset
     if all(len(images.truths(index)) for index in range(len(images))):
-        say("Against false alarms, add images without the new classes, and -unlabelled empty.")
+        say(
+            "For fewer false alarms, put images without the new classes in a folder called "
+            "negatives, and give init -unlabelled empty."
+        )
 
 
 def _duration(seconds: float) -> str:

@@ -52,7 +52,7 @@ def ledger_of(
         for reason, count in (+own.left_out).items():
             add(reason if fate in IN_USE else fate, 0, count, one.name)
     for source, name, boxes in dataset.missing:
-        add(Fate.MISSING, 1, boxes, f"{name} of {source.name}" if name else source.name)
+        add(Fate.MISSING, 1, boxes, f"{name}, named in {source.name}" if name else source.name)
     return {fate: row for fate, row in rows.items() if row.images or row.boxes}
 
 
@@ -65,7 +65,7 @@ def warn_of_unreviewed(unfit: Mapping[Path, Fate], fates: Mapping[Path, Fate]) -
 
 def warn_of_losses(ledger: Mapping[Fate, Row], chosen: Collection[Fate], root: Path) -> None:
     """`chosen` are the fates that the user has asked for."""
-    for fate, (images, boxes, _) in ledger.items():
+    for fate, (images, boxes, example) in ledger.items():
         if fate in _WARNINGS and fate not in chosen:
             count = counted(images, "image") if images else counted(boxes, "box")
-            warn(f"init leaves out {count} {_WARNINGS[fate]}", root)
+            warn(f"init leaves out {count} {_WARNINGS[fate]} (such as {example})", root)
