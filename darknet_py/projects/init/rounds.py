@@ -34,7 +34,7 @@ def record_earlier_weights(project: PreviousProject, trained_on: Set[str]) -> No
     """Gives weights from before version 0.5.0 a record, while their cfg and names are unchanged."""
     names_file = project.root / f"{project.record.stem}.names"
     for cfg in project.cfgs:
-        paths = []
+        paths: list[Path] = []
         for backup in _backup_folders(project):
             paths += checkpoints_in(backup, cfg.stem).values()
             # An older run had this cfg and these names only if they are older than its weights. A
