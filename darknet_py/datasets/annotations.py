@@ -23,6 +23,7 @@ class Annotation(NamedTuple):
     is_in_fractions: bool = False  # of the image, where most formats have pixels
     is_named_after_image: bool = False  # in formats that have one file for each image
     is_drawn_upright: bool = False  # its tool is known to turn photographs by their EXIF tag
+    frame: int | None = None  # its number in a video, from 0, if the file gives only that
     image: Path | None = None  # `match_images` adds it, if it is found
 
     @property

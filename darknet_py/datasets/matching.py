@@ -36,7 +36,19 @@ def match_images(finder: ImageFinder, annotations: Iterable[Annotation]) -> list
         names = [x.file_name if x.is_named_after_image and not x.image else "" for x in batch]
         for one, second in zip(batch, _find(finder, batch, names), strict=True):
             matched.append(one if one.image or second.image in taken else second)
+    _require_frames_from_zero(finder, matched)
     return matched
+
+
+def _require_frames_from_zero(finder: ImageFinder, matched: list[Annotation]) -> None:
+    """FFmpeg numbers the frames that it saves from 1. Every box would then be one frame late."""
+    last = max(matched, key=lambda one: one.frame or 0, default=None)
+    if last and last.frame is not None:
+        zero, one, beyond = (finder.knows(f"frame_{n:06}") for n in (0, 1, last.frame + 1))
+        if one and beyond and not zero:
+            cause = "it counts a video's frames from 0, but the images start at frame_000001"
+            remedy = "save them with FFmpeg's -start_number 0, or restore frame_000000"
+            raise DarknetError(f"{cause}; {remedy}", last.source)
 
 
 def _batches(annotations: Iterable[Annotation]) -> list[list[Annotation]]:

@@ -567,6 +567,17 @@ def test_each_video_of_a_cvat_project_has_its_own_size(f):
     assert f.corners("images/default/frame_000001.PNG") == [(0, 0, 0, 10, 20)]
 
 
+def test_frames_that_are_numbered_from_1_are_refused_but_a_missing_first_one_is_not(f):
+    f.images("frame_{:06}.PNG", [1, 2, 3], None)
+    boxes = "".join(f'<box frame="{n}" xtl="0" ytl="0" xbr="9" ybr="9"/>' for n in range(3))
+    f.text("annotations.xml", f'<annotations><track label="a">{boxes}</track></annotations>')
+    with pytest.raises(DarknetError, match="-start_number 0"):
+        f.init()
+    (f.root / "frame_000003.PNG").unlink()
+    assert f.init()["missing"] == (1, 1)
+    assert f.corners("frame_000002.PNG") == [(0, 0, 0, 9, 9)]
+
+
 @pytest.mark.parametrize("other", ["test.txt", "lists/test.txt"])
 def test_data_files_that_validate_on_different_lists_are_rivals(f, other):
     names = f.images("img/{}.jpg", 10)

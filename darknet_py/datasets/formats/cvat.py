@@ -67,7 +67,7 @@ def _frames(root: Element, path: Path) -> Iterator[Annotation]:
     for (subset, task_id, frame), shapes in frames.items():
         name = f"{subset}/frame_{frame:06}".removeprefix("/")
         size = sizes.get(task_id, (0, 0)) if task_id else only
-        yield Annotation(path, name, size, shapes, split_in(subset))
+        yield Annotation(path, name, size, shapes, split_in(subset), frame=frame)
 
 
 def _outline(element: Element) -> Outline:
