@@ -99,7 +99,8 @@ def test_examples_run(page, example_files, darknet, monkeypatch):
             if program == "cd":
                 monkeypatch.chdir(*words)
                 continue
-            shrunk = [x for key in SMALL for x in ("-set", key)] if words[0] == "init" else []
+            keys = SMALL if words[0] in ("init", "merge") else []
+            shrunk = [x for key in keys for x in ("-set", key)]
             assert program == "darknet-py"
             assert "error" not in darknet("", *words, *shrunk).err
 

@@ -38,6 +38,7 @@ def f(project, monkeypatch):
     monkeypatch.setattr(
         "darknet_py.cli.commands.init.check_project", lambda *_, **__: CheckResult()
     )
+    monkeypatch.setattr("darknet_py.media.drawing._MOST_CAPTIONS", 0)  # they are slow to place
     shutil.copy("net.cfg", "start.cfg")
     Path("start.names").write_text("car\nbus\ndog\n")
     return dataset("set", ["mask", "car"])
