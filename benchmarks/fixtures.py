@@ -55,8 +55,9 @@ def write_quiet_weights(cfg):
 def noise_batch(net, size=None, truths=40):
     """A batch on the GPU. COCO with Mosaic has about 40 truths in a mini-batch's fullest image."""
     (width, height), shape = size or (net.width, net.height), (net.subdivisions, net.mini_batch)
-    images = torch.randint(256, (*shape, height, width, 3), dtype=torch.uint8, device="cuda")
-    boxes = torch.rand(*shape, truths, 5, device="cuda") / 2 + 0.1
+    own = {"device": "cuda", "generator": torch.Generator("cuda").manual_seed(0)}
+    images = torch.randint(256, (*shape, height, width, 3), dtype=torch.uint8, **own)
+    boxes = torch.rand(*shape, truths, 5, **own) / 2 + 0.1
     return IterationBatch(images, boxes, (truths,) * net.subdivisions)
 
 

@@ -60,7 +60,6 @@ def last_words(module, arguments, folder, seconds, log):
 
 def rows(options, scratch):
     deadline, log = time.monotonic() + 60 * options.minutes, options.out.with_suffix(".log")
-    log.write_text("", encoding="utf-8")
     marker = "cpu_twin" if options.device == "cpu" else "cuda"
     runs = [("Tests", "pytest", ["-q", "-m", marker, *TESTS], ROOT)]
     shared = ["--device", options.device, *["--shrink"] * options.shrink]
@@ -79,11 +78,11 @@ def main():
     parser.add_argument("--device", default="cuda:0")
     parser.add_argument("--minutes", type=float, default=9.5, help="stop by then")
     parser.add_argument("--only", default="", help="only the rows whose title has this text")
-    parser.add_argument("--out", type=Path, default="gpu-check.md", help="with a .log beside it")
+    parser.add_argument("--out", type=Path, default="gpu-check.md", help="added to, as is its .log")
     parser.add_argument("--shrink", action="store_true", help="tiny sizes, to try it on a CPU")
     options, has_failed = parser.parse_args(), False
-    with tempfile.TemporaryDirectory() as scratch, options.out.open("w", encoding="utf-8") as file:
-        print("| Work | Measured |\n|---|---|", file=file)
+    with tempfile.TemporaryDirectory() as scratch, options.out.open("a", encoding="utf-8") as file:
+        print("\n| Work | Measured |\n|---|---|", file=file)
         for row in rows(options, scratch):
             print(row, flush=True)
             print(row, file=file, flush=True)

@@ -99,6 +99,7 @@ FLAGS: dict[str, dict[str, Any]] = {
         "memory for decoded images, per device; as many as fit are kept (default: 2000)",
     ),
     "compile": _switch("compile the training step even if the run is too short to repay it"),
+    "plain": _switch("train without any fast path, in case one of them crashes the GPU"),
     "tensorboard": _switch("write TensorBoard's events beside the weights"),
     "workers": _value(_ranged(int, 0, 256, "0 to 256"), None, "N", "processes that load images"),
     "thresh": {

@@ -7,10 +7,10 @@ from typing import Any
 _DEVICE = ("device", "i", "gpus", "nogpu", "precision")
 _RUNTIME = (*_DEVICE, "backend", "calibrate")
 _TRAIN = (
-    "clear", "show_imgs", "seed", "workers", "cache", "compile", "tensorboard", "mjpeg_port",
-    "host", *_DEVICE,
+    "clear", "show_imgs", "seed", "workers", "cache", "compile", "plain", "tensorboard",
+    "mjpeg_port", "host", *_DEVICE,
 )  # fmt: skip
-_TRIAL = ("seed", "workers", "cache", "compile", *_DEVICE)
+_TRIAL = ("seed", "workers", "cache", "compile", "plain", *_DEVICE)
 _DETECT = (
     "width", "height", "tile", "nms_thresh", "agnostic", "classes", "hier", "letter_box", *_RUNTIME,
 )  # fmt: skip

@@ -228,6 +228,7 @@ class Detector:
         *,
         clear: bool = False,
         map: bool = False,
+        plain: bool = False,
         seed: int | None = None,
         workers: int | None = None,
         set: Mapping[str, object] | None = None,
@@ -246,7 +247,7 @@ class Detector:
 
         require_path("data", data)
         require_paths(weights=weights)
-        require_switches(clear=clear, map=map, progress=progress)
+        require_switches(clear=clear, map=map, plain=plain, progress=progress)
         require_counts(seed=seed, workers=workers)
         require_functions(on_iteration=on_iteration, on_evaluation=on_evaluation)
         own = self._own_weights("train") if self._loaded else None
@@ -258,6 +259,7 @@ class Detector:
                 weights or self.weights or (self._temporary_file(own, stack) if own else None),
                 letter_box=runtime.letter_box,
                 clear=clear,
+                plain=plain,
                 validate=map or on_evaluation is not None,
                 seed=seed,
                 workers=workers,

@@ -29,6 +29,7 @@ class TrainConfig:
     workers: int | None = None
     cache_mb: int = 2000
     compile: bool = False  # compile even a run that is too short to repay it
+    plain: bool = False  # use no fast path at all
     show_images: bool = False
     tensorboard: bool = False
     folder: Path | None = None  # for all output, in place of the backup and working directories

@@ -14,6 +14,8 @@ from darknet_py.nn.device.compute import Compute
 from darknet_py.nn.network import Network
 from darknet_py.train.checkpoint.state import Arrays
 
+_GROWTH_INTERVAL = 2000  # torch's: the steps without an overflow after which the loss scale doubles
+
 
 class _Group(NamedTuple):
     """What the parameters of one of torch's parameter groups have in common."""
@@ -89,6 +91,10 @@ class Optimizer:
             yield
         finally:
             self.loss_scale.copy_(before)
+
+    def let_loss_scale_grow(self, grows: bool) -> None:
+        """Outside fp16 no overflow would ever lower it again."""
+        self._scaler.set_growth_interval(_GROWTH_INTERVAL if grows else 2**31 - 1)
 
     def scaler_state(self) -> Arrays:
         """The scaler's `state_dict`, which is empty unless training is in fp16."""

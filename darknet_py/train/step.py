@@ -116,7 +116,8 @@ class TrainStep:
         return [x - old for x, old in zip(self._statistics, self._updated_statistics, strict=True)]
 
     def set_precision(self, dtype: torch.dtype) -> None:
-        """Run the convolutions in `dtype` from now on. A loss scale stays, and does no harm."""
+        """Run the convolutions in `dtype` from now on."""
+        self.optimizer.let_loss_scale_grow(dtype == torch.float16)
         self.compute = replace(self.compute, dtype=dtype)
         self._kernels = KernelCast(self.network, dtype)
 

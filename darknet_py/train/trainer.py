@@ -281,6 +281,8 @@ class Trainer:
 
     def _choose_fast_paths(self) -> FastPaths:
         """They round differently, so the same run on a CPU keeps its first choices."""
+        if self._config.plain:
+            return PLAIN
         state, compiles, total = self._start.state, self._config.compile, self._net.max_batches
         chosen, steps = PLAIN, (total - self.iteration) // self._ranks.size
         if hardware := describe_hardware(self.compute, self._ranks.size):

@@ -14,7 +14,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from darknet_py import DarknetWarning, Network
+from darknet_py import DarknetError, DarknetWarning, Network
 from darknet_py.cfg.plan import load_plan
 from darknet_py.nn.device import checking, cuda_graphs
 from darknet_py.nn.device.compute import Compute
@@ -318,6 +318,34 @@ def test_a_gpu_that_computes_nan_in_fp16_goes_on_in_fp32_and_resumes_there():
     assert torch.allclose(*(x.network.layers[0].conv.weight for x in (step, plain)), atol=1e-4)
     (resumed := step_of(compute=FP16)).restore(step.state())
     assert resumed.compute == CPU
+
+
+def test_nan_in_fp16s_backward_pass_alone_also_leads_to_fp32_where_the_scale_stays():
+    step, batch = step_of(compute=FP16), batch_of(size=(32, 32))
+
+    def spoil(module, inputs, output):
+        output.register_hook(lambda x: x * np.nan if x.dtype == torch.float16 else x)
+
+    step.network.layers[3].register_forward_hook(spoil)
+    step.restore({"scale": np.array(2.0), "growth_tracker": np.array(0)})
+    fast = FastStep(step)
+    fast.compute_gradients(1, batch)  # so far, the scale may be to blame
+    step.update(1, RATE)
+    with pytest.warns(DarknetWarning, match="goes on in fp32"):
+        fast.compute_gradients(2, batch)
+    assert step.optimizer.gradients.isfinite().all()
+    assert step.state()["growth_interval"] > 10**9
+
+
+def test_a_gpu_that_has_crashed_names_the_flag_that_turns_fast_paths_off(
+    darknet, project, monkeypatch
+):
+    monkeypatch.setattr(cuda_graphs, "_capture", fail_to_capture)
+    monkeypatch.setattr(Compute, "has_crashed", lambda _: True)
+    with pytest.raises(DarknetError, match="add -plain"):
+        FastStep(step_of(), ALL).compute_gradients(1, batch_of())
+    choose(monkeypatch, ALL)
+    assert "Fast paths" not in darknet(f"{TRAIN} -plain").out
 
 
 def test_a_loss_that_is_not_finite_in_fp32_either_leaves_fp16_on():

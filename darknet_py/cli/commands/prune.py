@@ -20,6 +20,7 @@ def run(arguments: Namespace) -> int:
         workers=arguments.workers,
         cache_mb=arguments.cache,
         compile=arguments.compile,
+        plain=arguments.plain,
     )
     with resumable():
         pruned = prune(inputs, arguments.name, goal, train_with_display, say, arguments.overwrite)

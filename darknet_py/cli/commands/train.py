@@ -57,6 +57,7 @@ def config_of(
         workers=arguments.workers,
         cache_mb=arguments.cache,
         compile=arguments.compile,
+        plain=arguments.plain,
         show_images=arguments.show_imgs,
         tensorboard=arguments.tensorboard,
     )

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from darknet_py.errors import is_out_of_memory
+from darknet_py.system.cores import usable_memory
 
 Key = TypeVar("Key")
 
@@ -63,8 +64,8 @@ class Compute:
         is many times slower, and a run would never learn that it should shrink its passes.
         """
         with ExitStack() as undo:
-            if self.is_cuda:
-                undo.enter_context(self.selected())
+            undo.enter_context(self.selected())
+            if self.is_cuda and not self._shares_the_hosts_memory():
                 undo.callback(torch.cuda.set_per_process_memory_fraction, _memory_fraction())
                 free, total = torch.cuda.mem_get_info()
                 usable = max(0, free - _DRIVERS_BYTES) + torch.cuda.memory_reserved()
@@ -73,6 +74,8 @@ class Compute:
 
     def free_bytes(self) -> float:
         """What torch can still take on a CUDA device, beside the memory that it has cached."""
+        if self._shares_the_hosts_memory():
+            return usable_memory() / 2
         with self.selected():
             free, total = torch.cuda.mem_get_info()
             return min(free, _memory_fraction() * total - torch.cuda.memory_reserved())
@@ -96,6 +99,15 @@ class Compute:
             return is_out_of_memory(probe_error)
         return False
 
+    def has_crashed(self) -> bool:
+        """After a fault in a kernel, every CUDA call fails until the process ends."""
+        try:
+            if self.is_cuda:
+                torch.cuda.synchronize(self.device)
+        except RuntimeError:
+            return True
+        return False
+
     def release_memory(self) -> None:
         """As `empty_cache`, and also frees tensors in reference cycles, which is slow."""
         if self.is_cuda:
@@ -107,6 +119,10 @@ class Compute:
         if self.is_cuda:
             with suppress(RuntimeError):  # older torch refuses this once a graph capture has failed
                 torch.cuda.empty_cache()
+
+    def _shares_the_hosts_memory(self) -> bool:
+        """As a Jetson does. Its driver counts the system's cache of files as taken."""
+        return bool(torch.cuda.get_device_properties(self.device).is_integrated)
 
 
 def _memory_fraction() -> float:

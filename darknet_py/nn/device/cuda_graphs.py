@@ -1,6 +1,7 @@
 """Records a function's GPU kernels once, so that one launch can replay them all."""
 
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any, Generic, TypeVar
 
@@ -67,14 +68,27 @@ def _capture(function: Callable[[], Result], pool: Any) -> Callable[[], Result]:
     # Other threads, such as the one that copies the next batch, may go on using CUDA meanwhile.
     recording = torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local")
     # If a recording fails, torch can leave its stream selected; the outer context undoes that.
-    with torch.cuda.stream(stream), recording:
-        outputs = function()
+    try:
+        with torch.cuda.stream(stream), recording:
+            outputs = function()
+    except BaseException:
+        _leave_pool(pool)
+        raise
 
     def replay() -> Result:
         graph.replay()
         return outputs
 
     return replay
+
+
+def _leave_pool(pool: Any) -> None:
+    """After a failed recording, older torch believes that it goes on, and stops freeing memory."""
+    for name in ("_cuda_endAllocateToPool", "_cuda_endAllocateCurrentStreamToPool"):
+        with suppress(
+            AttributeError, RuntimeError
+        ):  # newer torch has called it already
+            getattr(torch._C, name)(torch.cuda.current_device(), pool)
 
 
 @cache

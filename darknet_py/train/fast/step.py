@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import torch
 
-from darknet_py.errors import DarknetError, warn
+from darknet_py.errors import DarknetError, first_line, option, warn
 from darknet_py.nn.device.checking import warn_of_dropping
 from darknet_py.system.signals import shielding_subprocesses
 from darknet_py.train.fast.check import PathCheck
@@ -44,10 +44,8 @@ class FastStep:
     def compute_gradients(self, iteration: int, batch: IterationBatch) -> float | None:
         """Returns the loss, or None if even one mini-batch at a time does not fit in memory."""
         loss = self._with_fallbacks(iteration, batch)
-        is_fp16 = self._step.compute.dtype == torch.float16
-        if is_fp16 and loss is not None and not math.isfinite(loss) and not self._is_synchronised:
-            return self._again_in_fp32(iteration, batch)
-        return loss
+        can_widen = self._step.compute.dtype == torch.float16 and not self._is_synchronised
+        return self._again_in_fp32(iteration, batch) if can_widen and self._is_lost(loss) else loss
 
     def _with_fallbacks(self, iteration: int, batch: IterationBatch) -> float | None:
         while True:
@@ -78,14 +76,25 @@ class FastStep:
         paths, self.paths = self.paths, replace(self.paths, pass_pixels=self.paths.pass_pixels // 2)
         self._set_precision(torch.float32)
         loss = self._with_fallbacks(iteration, batch)
-        if loss is None or math.isfinite(loss):
-            warn(f"training goes on in fp32, as fp16 gave no finite loss at iteration {iteration}")
-        else:  # fp16 is not to blame
+        if self._is_lost(loss):  # fp16 is not to blame
             self.paths = paths
             self._set_precision(torch.float16)
+        else:
+            warn(f"training goes on in fp32, as fp16 gave no finite step at iteration {iteration}")
         return loss
 
+    def _is_lost(self, loss: float | None) -> bool:
+        """Whether the step overflowed in a way that a lower loss scale cannot mend."""
+        if loss is None:
+            return False
+        optimizer = self._step.optimizer
+        is_unscaled = optimizer.loss_scale.item() <= 1
+        return not math.isfinite(loss) or (is_unscaled and not optimizer.gradients.isfinite().all())
+
     def _without(self, path: str, error: Exception) -> FastPaths:
+        if self._step.compute.has_crashed():
+            remedy = f"if that happens again after resuming, add {option('-plain', 'plain=True')}"
+            raise DarknetError(f"the GPU has crashed with {first_line(error)}; {remedy}") from error
         warn_of_dropping("training", PATH_NAMES[path], error)
         paths = self.paths.without(path)
         if path == "fused_norm":

@@ -4,6 +4,7 @@ Run apart, batch norm and its activation read or write a layer's values 13 times
 they do so 8 times, and only the convolution's output is kept for the backward pass.
 """
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -41,7 +42,9 @@ class _FusedBatchNorm(torch.autograd.Function):
         rows, cross = _as_rows(x, mini_batches), norm.cross_moments
         # torch would compile for the exact shape of a parameter, and so again for every width.
         ctx.affine = scale.detach(), bias.detach(), activation
-        ctx.variant = x.is_cuda, x.dtype, activation, x.is_cpu and mini_batches == 1
+        # A GPU's code depends on how many values it can load at once, a CPU's on there being one G.
+        shape = math.gcd(x.numel() // mini_batches, 8) if x.is_cuda else mini_batches == 1
+        ctx.variant = x.is_cuda, x.dtype, activation, shape
         normalise = _fast(source.normalise, *ctx.variant, cross is None)
         y, statistics = normalise(rows, *ctx.affine, (norm.running_mean, norm.running_var), cross)
         ctx.save_for_backward(rows, statistics)
