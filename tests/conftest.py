@@ -59,7 +59,7 @@ def tiny_weights(tmp_path_factory):
     folder, script = ROOT / "weights", TESTDATA / "get-yolov4-tiny"
     # pytest-xdist's workers share the folder above their own, and only one may fetch.
     with FileLock(tmp_path_factory.getbasetemp().parent / "yolov4-tiny.lock"):
-        if script.exists():
+        if script.exists() and os.name == "posix":
             subprocess.run(["bash", script, folder], check=True)
         try:
             return download_official("yolov4-tiny.weights", folder)
