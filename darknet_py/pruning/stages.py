@@ -32,6 +32,7 @@ _STAGE_SPEEDUP = 1.45  # at most, over the stage before
 _LENGTH = 4  # of all stages together, in the recipe's runs
 _SHORT_SHARE, _LEAST_LAST_SHARE = 0.06, 0.7  # of the training, for an early stage and the last
 _SEARCH_SHARE = 1 / 4  # of the training, for each stage of a search
+_CLOSING_SECONDS = 10  # to start and save the last stage, and to time its result
 _TIMED_STAGES = 6  # among which a search shares its minutes
 
 Note = Callable[[str], None]
@@ -121,7 +122,7 @@ class _Stages:
 
         started = time.monotonic()
         self.before = figures_of(self.stopwatch.original, inputs.validation)
-        self._deadline -= time.monotonic() - started  # for scoring the result
+        self._deadline -= time.monotonic() - started + _CLOSING_SECONDS  # scoring takes as long
         note(f"The model has an AP of {100 * self.before.ap:.1f}.")
 
     def to_speedup(self, speedup: float) -> Model[Weights]:

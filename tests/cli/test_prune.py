@@ -5,11 +5,12 @@ import shutil
 import signal
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from darknet_py import Detector
-from darknet_py.pruning import speed, stages, table
+from darknet_py.pruning import recovery, speed, stages, table
 from darknet_py.system.outputs import Outputs
 from darknet_py.train.trainer import Trainer
 from darknet_py.weights.model import load_model, save_model
@@ -92,6 +93,21 @@ def test_without_a_speedup_the_last_model_that_holds_is_written(darknet, monkeyp
     assert "The accuracy is held" in out
     original, small = load_model("net.cfg", "start.weights"), load_model("small.weights")
     assert 1.2 <= flops(original.plan) / flops(small.plan) < 1.2**2
+
+
+def test_minutes_are_shared_among_the_stages(darknet, monkeypatch):
+    lengths, train = [], Trainer.train
+    monkeypatch.setattr(recovery, "seconds_per_image", lambda *_: 30)
+    monkeypatch.setattr(stages, "time", SimpleNamespace(monotonic=lambda: 120 * sum(lengths)))
+
+    def counted(trainer):
+        result = train(trainer)
+        lengths.append(trainer.iteration)  # of 4 images, so each is taken as two minutes
+        return result
+
+    monkeypatch.setattr(Trainer, "train", counted)
+    darknet("prune net.data net.cfg start.weights small -speedup 1.6 -minutes 20")
+    assert lengths == [1, 9]
 
 
 def test_a_loss_of_accuracy_is_said_plainly(darknet, monkeypatch):
