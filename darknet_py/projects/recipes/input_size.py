@@ -41,7 +41,7 @@ def input_size(dataset: Dataset, stride: int, width: int | None, height: int | N
 def _small_box(dataset: Dataset) -> float:
     """The size of a small box, as a share of the image's. As in mAP, all classes weigh the same."""
     truths = dataset.all_truths
-    truths = truths[(truths[:, 2:CLASS] > 0).all(axis=1)]
+    truths = truths[truths[:, 2:CLASS].prod(axis=1) > 0]  # a tiny area may round to 0
     if not len(truths):
         return 1
     sizes, classes = np.sqrt(truths[:, 2:CLASS].prod(axis=1)), truths[:, CLASS].astype(int)
