@@ -75,10 +75,10 @@ def read_inputs(data: StrPath, model: Model[Weights], runtime: Runtime, **option
         if type(head) is not Yolo:
             cause = f"only [yolo] detectors can be pruned, not [{head.section.name}]"
             raise DarknetError(cause, head.section.place)
-    names = data_file.class_names(plan)
-    if not model.accepts(names):
-        cause = f"its classes must be the model's, in the same order: {some_names(model.names)}"
-        raise DarknetError(cause, data_file.path)
+    names = data_file.names() if "names" in data_file.entries else model.names
+    if len(names) != plan.classes or not model.accepts(names):
+        cause = f"pruning needs labels for all {plan.classes} of the model's classes"
+        raise DarknetError(f"{cause}, in the same order: {some_names(model.names)}", data_file.path)
     model = model.named(names, data_file.path)
     if runtime.letter_box and not plan.net.letter_box:
         model = replace(model, plan=plan.with_keys(["net.letter_box=1"]))

@@ -119,6 +119,8 @@ class _Stages:
         if self._most < (goal.speedup or _STAGE_SPEEDUP) and not is_resumed:
             cause = f"even with nearly all channels gone it is only {self._most:.1f} times as fast"
             raise DarknetError(f"{cause} on this device; ask for less", model.plan.path)
+        if is_resumed:
+            note(f"Resuming from {folder}.")
 
         started = time.monotonic()
         self.before = figures_of(self.stopwatch.original, inputs.validation)

@@ -81,7 +81,7 @@ def test_after_ctrl_c_the_same_command_ends_with_the_same_bytes(darknet, monkeyp
 
     monkeypatch.setattr(Trainer, "_update_weights", interrupted)
     assert "run the same command again" in darknet(command, "-overwrite", status=130).err
-    darknet(command, "-overwrite")
+    assert "Resuming from" in darknet(command, "-overwrite").out
     assert updates == [0, 1, 2, 0, 1, 2]
     assert Path("small.weights").read_bytes() == whole
 
@@ -129,11 +129,14 @@ def test_a_loss_of_accuracy_is_said_plainly(darknet, monkeypatch):
         (f"{PRUNE} -speedup 1", "must be above 1"),
         (f"{PRUNE} -speedup 500", "even with nearly all channels gone"),
         ("prune net.data net.cfg start.weights net -speedup 2 -overwrite", "an input"),
+        ("prune one.data net.cfg start.weights small -speedup 2", "labels for all 3"),
         ("prune alone.data net.cfg start.weights small", "no valid list"),
         ("prune net.data other/net.weights small -speedup 2", "in the same order"),
     ],
 )
 def test_refusals_come_before_any_training(darknet, command, cause):
+    Path("one.data").write_text("train=train.txt\nnames=one.names")
+    Path("one.names").write_text("raccoon")
     Path("alone.data").write_text("train=train.txt")
     model = load_model("net.cfg", "start.weights")
     reversed_names = Path("net.names").read_text().split()[::-1]
