@@ -85,7 +85,9 @@ class Detections:
         tables, frames, name_lists = [], [], []
         source, counts = None, None
         # Of each part only its rows are kept, so that a whole video's pictures need not fit.
-        for index, part in enumerate(parts):
+        for index, part in enumerate(parts if isinstance(parts, Iterable) else [parts]):
+            if not isinstance(part, Detections):
+                raise DarknetError(f"merge takes Detections, not a {type(part).__name__}")
             source = part.source if not index or _is_same_image(source, part.source) else None
             counts = part.counts if not index or part.counts is counts else None
             tables.append(part._columns())
@@ -188,6 +190,8 @@ class Detections:
 
         It may replace another picture, but not the source image or a file of another kind.
         """
+        if not isinstance(path, str | os.PathLike):
+            raise DarknetError(f"save takes a path, not {path!r}; draw returns the picture")
         is_file = isinstance(self.source, str | os.PathLike)
         source = self.source if is_file else getattr(self.source, "filename", None)
         Outputs([cast(StrPath | None, source)]).claim(path, PICTURE)

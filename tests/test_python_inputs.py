@@ -127,3 +127,20 @@ def test_a_detector_and_a_score_print_their_main_facts(detector):
     assert lines[0].startswith(f"mAP@0.1 {score.mean_ap:.2%}; at 0.25: precision")
     tally = [str(score.classes[score.names[0]][key]) for key in ("truths", "tp", "fp")]
     assert lines[2].split()[1:] == [*tally, score.names[0]]
+
+
+def test_an_exports_own_thresholds_by_class_hold_below_the_usual_one(detector, darknet):
+    thresholds = {"car": 0.5, "bus": 0.05, "dog": 0.05}
+    detector.export("net.onnx", nms=True, conf=thresholds)
+    expected, exported = detector("image.png", thresholds), Detector("net.onnx")
+    assert expected.confidence.min() < 0.24
+    assert len(exported("image.png")) == len(next(exported.stream(["image.png"]))) == len(expected)
+    assert darknet("detect net.onnx image.png -ext_output").out.count("%") == len(expected)
+
+
+def test_a_result_and_odd_tensors_refuse_wrong_types_too(detector):
+    found, tensor = detector("image.png"), tensor_of(cv2.imread("image.png"))
+    calls = [(found.save, None), (found.save, io.BytesIO()), (found.merge, [1]), (found.merge, 1)]
+    for call, wrong in [*calls, (detector, tensor.to_sparse()), (detector, tensor.to("meta"))]:
+        with pytest.raises(DarknetError):
+            call(wrong)

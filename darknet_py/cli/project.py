@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from darknet_py.cfg.class_filter import class_ids, typed_classes
+from darknet_py.cfg.class_thresholds import Threshold, TypedThreshold
 from darknet_py.cfg.data_file import DataFile, load_data_file
 from darknet_py.cfg.plan import Plan
 from darknet_py.cli.parser import size_overrides
@@ -16,7 +17,7 @@ from darknet_py.infer.model import Runnable, open_model
 from darknet_py.infer.predictor import Predictor
 from darknet_py.infer.renumbered import in_dataset_order
 from darknet_py.infer.runtime import Runtime
-from darknet_py.infer.settings import DetectionSettings, with_hier
+from darknet_py.infer.settings import DetectionSettings, unless_given, with_hier
 from darknet_py.system.paths import or_bundled
 
 
@@ -70,6 +71,12 @@ def load_engine(arguments: Namespace, project: Project) -> Engine:
 def chosen_classes(arguments: Namespace, project: Project) -> frozenset[int] | None:
     wanted = [*typed_classes(arguments.classes, project.names)]
     return class_ids(wanted, project.names) if wanted else None
+
+
+def chosen_threshold(arguments: Namespace, project: Project) -> Threshold:
+    if arguments.thresh == TypedThreshold():
+        return unless_given(project.model.weights, arguments.default_thresh)
+    return arguments.thresh.resolved(project.names, arguments.default_thresh)
 
 
 def load_predictor(arguments: Namespace, project: Project) -> Predictor:

@@ -12,7 +12,13 @@ from typing import TYPE_CHECKING, Any, cast, overload
 
 from darknet_py.cfg.class_filter import ClassFilter, class_ids
 from darknet_py.cfg.class_names import matching_classes, some_names
-from darknet_py.cfg.class_thresholds import DEFAULT_THRESH, Conf, require_fraction, threshold_of
+from darknet_py.cfg.class_thresholds import (
+    DEFAULT_THRESH,
+    Conf,
+    Threshold,
+    require_fraction,
+    threshold_of,
+)
 from darknet_py.cfg.data_file import DataFile, Names, is_data_file, load_data_file
 from darknet_py.detections import Detections, shown
 from darknet_py.detector.arguments import (
@@ -41,7 +47,7 @@ from darknet_py.infer.backends.engine import Engine
 from darknet_py.infer.predictor import NMS_THRESH, Predictor
 from darknet_py.infer.renumbered import in_dataset_order
 from darknet_py.infer.runtime import Runtime
-from darknet_py.infer.settings import DetectionSettings, Trained, with_hier
+from darknet_py.infer.settings import DetectionSettings, Trained, unless_given, with_hier
 from darknet_py.infer.stream import StreamSource, stream_detections
 from darknet_py.media.images import decode_source, image_size, source_name
 from darknet_py.media.sources import GivenImage, rereadable
@@ -148,7 +154,7 @@ class Detector:
     def __call__(
         self,
         source: GivenImage,
-        conf: Conf = ...,
+        conf: Conf | None = ...,
         nms: float | None = ...,
         classes: ClassFilter | None = ...,
         *,
@@ -159,7 +165,7 @@ class Detector:
     def __call__(
         self,
         source: list[GivenImage] | tuple[GivenImage, ...],
-        conf: Conf = ...,
+        conf: Conf | None = ...,
         nms: float | None = ...,
         classes: ClassFilter | None = ...,
         *,
@@ -169,7 +175,7 @@ class Detector:
     def __call__(
         self,
         source: GivenImage | list[GivenImage] | tuple[GivenImage, ...],
-        conf: Conf = DEFAULT_THRESH,
+        conf: Conf | None = None,
         nms: float | None = None,
         classes: ClassFilter | None = None,
         *,
@@ -181,7 +187,7 @@ class Detector:
         order or a (3, H, W) tensor in RGB order. `conf` is the score to exceed, or a dict of them
         by class. `nms`, `classes` and `agnostic` replace the detector's own.
         """
-        thresh = threshold_of(conf, self.names)
+        thresh = self._threshold(conf)
         predictor, results = self._predictor(nms, classes, agnostic), []
         is_batch = isinstance(source, list | tuple) or getattr(source, "ndim", 0) == 4
         sources = [*map(rereadable, cast(Any, source if is_batch else [source]))]
@@ -199,7 +205,7 @@ class Detector:
     def stream(
         self,
         source: StreamSource,
-        conf: Conf = DEFAULT_THRESH,
+        conf: Conf | None = None,
         nms: float | None = None,
         classes: ClassFilter | None = None,
         *,
@@ -217,7 +223,7 @@ class Detector:
         (x1, y1, x2, y2) in pixels, whose crossings are counted; they turn `track` on.
         """
         require_switches(track=track, insecure=insecure)
-        thresh, predictor = threshold_of(conf, self.names), self._predictor(nms, classes, agnostic)
+        thresh, predictor = self._threshold(conf), self._predictor(nms, classes, agnostic)
         return stream_detections(predictor, source, self.names, thresh, track, lines, fps, insecure)
 
     @naming_arguments()
@@ -436,6 +442,11 @@ class Detector:
         layers = zip(self._plan.layers, weights.layers.values(), strict=True)
         write_weights(path, layers, weights.seen, weights.version)
         return path
+
+    def _threshold(self, conf: Conf | None) -> Threshold:
+        if conf is None:
+            return unless_given(self._require_loaded()[1])
+        return threshold_of(conf, self.names)
 
     def _predictor(
         self,

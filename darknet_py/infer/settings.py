@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from darknet_py.cfg.class_thresholds import DEFAULT_THRESH, ByClass, Threshold
 from darknet_py.cfg.plan import Plan
 from darknet_py.errors import warn
 from darknet_py.infer.backends.engine import Engine
@@ -37,6 +38,12 @@ class DetectionSettings:
             nms_thresh = trained.nms_thresh(nms_thresh, is_tiled=bool(engine.plan.net.tile))
             agnostic = trained.is_agnostic(agnostic)
         return Predictor(engine, self.runtime.letter_box, nms_thresh, self.classes, agnostic)
+
+
+def unless_given(trained: Trained, usual: float = DEFAULT_THRESH) -> Threshold:
+    """The threshold for a user who gives none: an exported file's own, if they go by class."""
+    nms = trained.interface.nms if isinstance(trained, ExportedModel) else None
+    return nms.score if nms and isinstance(nms.score, ByClass) else usual
 
 
 def with_hier(plan: Plan, hier: float | None) -> Plan:

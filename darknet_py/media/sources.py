@@ -62,6 +62,8 @@ def _bgr(tensor: "torch.Tensor") -> Pixels:
     if not (has_channels_first and (is_float or str(tensor.dtype) == "torch.uint8")):
         wanted = "(3, height, width) in RGB order, as uint8 or as floats from 0 to 1"
         raise DarknetError(f"an image tensor is {wanted}, not {tensor.dtype} {shape}")
+    if tensor.is_meta or str(tensor.layout) != "torch.strided":
+        raise DarknetError("an image tensor must be dense, and hold values")
     tensor = tensor.detach()[:3]
     if is_float:
         if not ((tensor >= -_OVERSHOOT) & (tensor <= 1 + _OVERSHOOT)).all():

@@ -16,7 +16,13 @@ from darknet_py.cli.output.json_array import json_array
 from darknet_py.cli.output.pictures import LATEST_PICTURE, PictureSaver
 from darknet_py.cli.output.summary import BatchSummary
 from darknet_py.cli.output.terminal import complain, say
-from darknet_py.cli.project import Project, chosen_classes, detector_project, load_predictor
+from darknet_py.cli.project import (
+    Project,
+    chosen_classes,
+    chosen_threshold,
+    detector_project,
+    load_predictor,
+)
 from darknet_py.data.lists import label_files
 from darknet_py.datasets.writers.predictions import Labelling, LabelSaver
 from darknet_py.detections import Detections, shown
@@ -36,7 +42,7 @@ _DARKNET_TYPE_NUMBERS = {Region: 27, TreeRegion: 27, Yolo: 28, GaussianYolo: 29}
 def run(arguments: Namespace) -> int:
     project = detector_project(arguments)
     names = project.names
-    thresh = arguments.thresh.resolved(names, arguments.default_thresh)
+    thresh = chosen_threshold(arguments, project)
     with InputImages(arguments.images, project.plan.net.channels) as images, ExitStack() as stack:
         files = _ResultFiles(arguments, project, images, stack)
         predictor = load_predictor(arguments, project)

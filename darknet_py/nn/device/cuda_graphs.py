@@ -85,9 +85,7 @@ def _capture(function: Callable[[], Result], pool: Any) -> Callable[[], Result]:
 def _leave_pool(pool: Any) -> None:
     """After a failed recording, older torch believes that it goes on, and stops freeing memory."""
     for name in ("_cuda_endAllocateToPool", "_cuda_endAllocateCurrentStreamToPool"):
-        with suppress(
-            AttributeError, RuntimeError
-        ):  # newer torch has called it already
+        with suppress(AttributeError, RuntimeError):  # newer torch has called it already
             getattr(torch._C, name)(torch.cuda.current_device(), pool)
 
 
