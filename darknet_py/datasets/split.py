@@ -55,7 +55,7 @@ class DatasetSplit(NamedTuple):
 def unfit_to_validate(images: Sequence[DatasetImage], trained_on: Set[str]) -> dict[Path, Fate]:
     """The images that would flatter the score. `trained_on` has the digests of learnt files."""
     learnt = {one.picture for one in images if one.file_digest in trained_on}
-    predicted = unreviewed(one.label_file for one in images if one.label_file and one.labels)
+    predicted = unreviewed(one.label_file for one in images if one.label_file)
     unfit = {one.path: Fate.TRAINED_ON for one in images if one.picture in learnt}
     return unfit | {one.path: Fate.UNREVIEWED for one in images if one.label_file in predicted}
 

@@ -17,9 +17,10 @@ from darknet_py.data.dataset import Dataset as Images
 from darknet_py.datasets.writers.unreviewed import note_unreviewed
 from darknet_py.projects.check.findings import CheckResult
 from darknet_py.projects.init.record import RECORD_NAME
+from darknet_py.system.outputs import Outputs
 from darknet_py.train.checkpoint.imprinting import imprinted
 from darknet_py.weights.format import write_weights
-from darknet_py.weights.model import load_model
+from darknet_py.weights.model import load_model, save_model
 from darknet_py.weights.official import OFFICIAL_FILES
 from darknet_py.weights.record import find_record
 from darknet_py.weights.tools import random_weights
@@ -222,6 +223,58 @@ def test_unreviewed_labels_never_validate_and_a_valid_image_waits(f):
     f.text(min(valid).replace(".png", ".txt"), BOX * 2)
     f.init()
     assert listed(f, "valid") == valid
+
+
+@pytest.fixture
+def voc():
+    folder = Dataset("voc")
+    folder.voc(5, label="king")
+    folder.voc(range(5, 10), label="queen")
+    folder.init()
+    return folder
+
+
+def test_a_class_that_is_added_to_converted_labels_is_known_and_unreviewed(darknet, voc):
+    waiting = min(listed(voc, "valid"))
+    save_model(load_model("start.cfg"), "dogs", Outputs())
+    darknet(f"detect dogs.weights voc/{waiting} -save_labels -classes dog -thresh .05")
+    assert voc.init()["unreviewed"][0] == 1
+    assert waiting not in listed(voc, "valid") | listed(voc, "train")
+    assert voc.names == ["king", "queen", "dog"]
+
+
+def test_a_class_list_beside_new_label_files_extends_the_annotations_classes(voc):
+    voc.images("more/{}.png", 2, "2 .5 .5 .3 .3")
+    voc.voc([10], label="ace")
+    voc.lines("more/classes.txt", ["queen", "king", "raccoon"])
+    with pytest.raises(DarknetError, match="its class 0 is 'queen'"):
+        voc.init()
+    voc.lines("more/classes.txt", ["king", "queen", "raccoon"])
+    for _ in range(2):
+        voc.init()
+        assert voc.names == ["king", "queen", "raccoon", "ace"]
+
+
+@pytest.mark.parametrize("names", ["queen king", "queen", "king ace Queen"])
+def test_a_reordered_names_file_is_refused(voc, names):
+    voc.lines("voc.names", names.split())
+    with pytest.raises(DarknetError, match="restore the order"):
+        voc.init()
+
+
+def test_old_weights_are_recorded_under_any_name_and_with_the_order_they_learnt(darknet, f):
+    train(darknet, darknet(f"init set -model start.cfg {SHORT}"))
+    forget_records()
+    renamed = FINAL.rename(FINAL.with_stem("round1"))
+    Path("set/backup/own_final.weights").write_bytes(renamed.read_bytes()[:-1] + b"1")
+    shutil.copy(CFG, "set/own.cfg")
+    FINAL.with_stem("start-set_last").unlink()
+    for name in ("classes.txt", "set.names"):
+        f.lines(name, ["car", "mask"])
+    darknet("init set -quick -anchors -width 160")
+    model = load_model(renamed)
+    assert (model.names, model.plan.net.width) == (["mask", "car"], 96)
+    assert not find_record(Path("set/backup/own_final.weights"))
 
 
 def test_a_dataset_of_only_unreviewed_labels_is_refused(f):

@@ -23,7 +23,7 @@ from darknet_py.errors import DarknetError, counted, warn
 from darknet_py.system.files import atomic_write, file_errors, make_folder, read_lines
 from darknet_py.system.outputs import TEXT, Outputs, without_remedy
 
-_OLD_LABELS = ".old-labels"  # hidden, so that nothing reads the copies in it as labels
+OLD_LABELS = ".old-labels"  # hidden, so that nothing reads the copies in it as labels
 _SAME_OBJECT = 0.8  # the IoU above which boxes of two classes, joined from tiles, are one
 
 
@@ -85,7 +85,7 @@ class LabelSaver:
     def flush(self) -> None:
         """Change the files that exist. A batch that is interrupted before this changes none."""
         for path, lines in self._changes.items():
-            copy = path.parent / _OLD_LABELS / self._date / path.name
+            copy = path.parent / OLD_LABELS / self._date / path.name
             if copy not in self._copies:
                 with file_errors("keep a copy of it", path):
                     shutil.copy2(path, make_folder(copy.parent))

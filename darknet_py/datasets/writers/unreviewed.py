@@ -30,6 +30,7 @@ def unreviewed(label_files: Iterable[Path]) -> set[Path]:
         path
         for path in label_files
         if (digests := notes(path.parent).get(os.fsencode(path.name).strip()))
+        and path.is_file()
         and _digest(read_lines(path)) in digests
     }
 

@@ -4,10 +4,14 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from darknet_py.cfg.data_file import MAX_CLASSES
+from darknet_py.cfg.class_names import are_numbers, matching_classes
+from darknet_py.cfg.data_file import MAX_CLASSES, read_names
 from darknet_py.data.labels import CLASS
 from darknet_py.datasets.annotations import clean_name
+from darknet_py.datasets.fates import Fate
 from darknet_py.datasets.reading import Inventory
+from darknet_py.datasets.writers.class_list import CLASS_LIST
+from darknet_py.datasets.writers.predictions import OLD_LABELS
 from darknet_py.errors import DarknetError, excerpt, warn
 from darknet_py.projects.init.previous import PreviousProject
 
@@ -34,7 +38,18 @@ def choose_classes(
     for number, name in enumerate([] if given else project.names):
         if project.record.names[number : number + 1] != [name]:  # it is not as `init` wrote it
             edited[number : number + 1] = [name]
+    if moved := moved_class(names[: len(project.record.names)], edited[: len(project.names)]):
+        cause = f"it moves {excerpt(moved)} to another line, but the labels keep their numbers"
+        remedy = "restore the order: here a class can be renamed, or added at the end"
+        raise DarknetError(f"{cause}; {remedy}", project.names_file)
     return Classes(names, edited, origin)
+
+
+def moved_class(names: list[str], edited: list[str]) -> str | None:
+    """A class that an edit has put on another line. Any other edit renames or adds classes."""
+    places = matching_classes(names, edited, respelt=False).items()
+    moved = (old for old, new in places if old != new and edited[old : old + 1] != [names[old]])
+    return next((names[number] for number in moved), None)
 
 
 def _for_numbered_labels(
@@ -87,10 +102,34 @@ def _for_named_labels(
     if not earlier:
         return found, "the annotations"
     known = [*earlier, *project.names[len(earlier) :]]  # the user may have added some
+    for path, listed in _class_lists(dataset, project).items():
+        for number, (name, ours) in enumerate(zip(listed, known, strict=False)):
+            if name not in (ours, *project.names[number : number + 1]):
+                cause = (
+                    f"its class {number} is {excerpt(name)}, and the project's is {excerpt(ours)}"
+                )
+                remedy = f"renumber it and the labels beside it to follow {project.names_file}"
+                raise DarknetError(f"{cause}; {remedy}", path)
+        known += listed[len(known) :]
     # An earlier -names omitted the unused ones on purpose.
     wanted = (used.keys() if "names" in project.record.choices else set(found)) - set(known)
     new = [name for name in found if name in wanted]
     return known + new, f"the project, with {len(new)} new at the end" if new else "the project"
+
+
+def _class_lists(dataset: Inventory, project: PreviousProject) -> dict[Path, list[str]]:
+    """Those beside label files that `init` has not made from annotations alone."""
+    records, folders, with_own = project.record.images, set(), set()
+    for one in dataset.images:
+        was_left_out = one.name in records and records[one.name].fate is Fate.OTHER_FORMAT
+        if one.label_file and not was_left_out:
+            folders.add(one.label_file.parent)
+            if one.labels and len(one.labels.truths):
+                with_own.add(one.label_file.parent)
+    added_to = {folder for folder in folders if (folder / OLD_LABELS).is_dir()}  # by -save_labels
+    paths = (folder / CLASS_LIST for folder in sorted(with_own | added_to))
+    lists = {path: read_names(path) for path in paths if path.is_file()}
+    return {path: names for path, names in lists.items() if not are_numbers(names)}
 
 
 def _used_names(dataset: Inventory) -> dict[str, Path]:

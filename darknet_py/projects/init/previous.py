@@ -33,6 +33,10 @@ class PreviousProject(NamedTuple):
         return bool(self.record.stem)
 
     @property
+    def names_file(self) -> Path:
+        return self.root / f"{self.record.stem}.names"
+
+    @property
     def cfgs(self) -> list[Path]:
         """Those that `init` wrote and that are still there. That of its last run comes last."""
         return [x for name in self.record.cfgs if (x := self.root / Path(name).name).is_file()]

@@ -8,9 +8,11 @@ from typing import NamedTuple
 from darknet_py.cfg.data_file import class_numbers, load_data_file
 from darknet_py.cfg.plan import Plan, load_plan
 from darknet_py.errors import DarknetError
+from darknet_py.projects.init.names import moved_class
 from darknet_py.projects.init.previous import PreviousProject
 from darknet_py.weights.backups import checkpoints_in, dated_folders
 from darknet_py.weights.model import known_model
+from darknet_py.weights.official import OFFICIAL_FILES
 from darknet_py.weights.record import find_record, record_checkpoints
 from darknet_py.weights.transfer import carried_over
 
@@ -32,23 +34,40 @@ class Round(NamedTuple):
 
 def record_earlier_weights(project: PreviousProject, trained_on: Set[str]) -> None:
     """Gives weights from before version 0.5.0 a record, while their cfg and names are unchanged."""
-    names_file = project.root / f"{project.record.stem}.names"
     for cfg in project.cfgs:
-        paths: list[Path] = []
-        for backup in _backup_folders(project):
-            paths += checkpoints_in(backup, cfg.stem).values()
-            # An older run had this cfg and these names only if they are older than its weights. A
-            # file that is newer than its dated folder is a copy, whose time says nothing.
-            edited = max(x.stat().st_mtime for x in (cfg, names_file) if x.exists())
-            for folder, moved in dated_folders(backup).items():
-                older = checkpoints_in(folder, cfg.stem).values()
-                paths += [x for x in older if edited < x.stat().st_mtime <= moved.timestamp()]
-        if paths:
+        if paths := _weights_of(cfg, project):
             plan = load_plan(cfg)
-            # The user may have added a name already, for the next round.
-            lists = project.names, project.record.names, class_numbers(plan)
-            names = next(x[: plan.classes] for x in lists if len(x) >= plan.classes)
-            record_checkpoints(paths, plan, names, trained_on)
+            record_checkpoints(paths, plan, _trained_names(plan, paths, project), trained_on)
+
+
+def _weights_of(cfg: Path, project: PreviousProject) -> list[Path]:
+    """Its last run's checkpoints, and the other weights that are known to be newer than it."""
+    edited = max(_time_of(x) for x in (cfg, project.names_file) if x.exists())
+    other_cfgs = {x.name.split(".")[0] for x in project.root.glob("*.cfg")} - {cfg.stem}
+    paths: list[Path] = []
+    for backup in _backup_folders(project):
+        paths += checkpoints_in(backup, cfg.stem).values()
+        renamed = (x for x in backup.glob("[!.]*.weights") if x not in paths and x.is_file())
+        ours = (x for x in renamed if other_cfgs.isdisjoint([x.stem, x.stem.rpartition("_")[0]]))
+        paths += [x for x in ours if _time_of(cfg) < _time_of(x) and x.name not in OFFICIAL_FILES]
+        # A file that is newer than its dated folder is a copy, whose time says nothing.
+        for folder, moved in dated_folders(backup).items():
+            older = checkpoints_in(folder, cfg.stem).values()
+            paths += [x for x in older if edited < _time_of(x) <= moved.timestamp()]
+    return paths
+
+
+def _trained_names(plan: Plan, weights: list[Path], project: PreviousProject) -> list[str]:
+    """The names file's, unless it has been reordered since. It may have new classes already."""
+    names, written = project.names, project.record.names
+    if moved_class(written, names) and _time_of(project.names_file) > max(map(_time_of, weights)):
+        names = written
+    lists = names, written, class_numbers(plan)
+    return next(x[: plan.classes] for x in lists if len(x) >= plan.classes)
+
+
+def _time_of(path: Path) -> float:
+    return path.stat().st_mtime
 
 
 def latest_rounds(project: PreviousProject) -> dict[Path, Round]:
