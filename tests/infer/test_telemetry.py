@@ -12,7 +12,11 @@ from tests.support import needs_onnxruntime, run_python
 
 USE_BOTH = """
 import sys
-sys.addaudithook(lambda event, _: event.startswith(("socket.", "urllib.")) and print(event))
+def watch(event, _):
+    # On Windows, Python's own platform.machine() asks for this machine's name.
+    if event.startswith(("socket.", "urllib.")) and event != "socket.gethostname":
+        print(event)
+sys.addaudithook(watch)
 from darknet_py import Detector
 from darknet_py.infer.backends.table import BACKENDS
 for backend in ("openvino", "onnxruntime"):
