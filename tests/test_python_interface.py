@@ -88,7 +88,7 @@ def test_stream_of_a_folder_skips_what_it_cannot_read(detector):
 
 def test_stream_of_a_list_from_another_machine_is_an_error(detector):
     Path("valid.txt").write_text("/content/a.jpg\n/content/b.jpg")
-    with pytest.warns(DarknetWarning, match="a.jpg"), pytest.raises(DarknetError, match=r"b\.jpg"):
+    with pytest.raises(DarknetError, match=r"none of the 2 images can be read\n.*a\.jpg"):
         list(detector.stream("valid.txt"))
 
 
@@ -221,6 +221,8 @@ def test_train_gives_the_commands_warnings(darknet, detector):
     with pytest.warns(DarknetWarning) as caught:
         detector.train("net.data", set=keys)
     given = {re.sub(r"^.*?: ", "", line) for line in printed.splitlines()}
+    for key, value in keys.items():  # Python's messages name its argument in place of the flag
+        given = {line.replace(f"-set {key}={value}", f"set={ {key: value} }") for line in given}
     assert {str(x.message) for x in caught if x.category is DarknetWarning} == given
     assert all(part in printed for part in ("nothing is learnt", "is read as 2", "missing images"))
 
