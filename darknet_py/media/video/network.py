@@ -7,6 +7,7 @@ import io
 import re
 import socket
 import ssl
+import sys
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -40,6 +41,10 @@ def open_url(url: str, name: str, insecure: bool) -> InputContainer:
     scheme = url.partition("://")[0].lower()
     if scheme == "rtmpts":
         raise DarknetError(f"FFmpeg cannot verify this server; use rtmps://, or {_INSECURE}", name)
+    # On Windows FFmpeg leaves the check to the system, and Wine's accepts any certificate.
+    asks_first = sys.platform == "win32" and scheme in _TLS_PORTS
+    if asks_first and (fault := _certificate_fault(url, _TLS_PORTS[scheme])):
+        raise _untrusted(fault, name)
     options = {**_OPTIONS, "tls_verify": "1", "ca_file": _trusted_certificates()}
     if scheme == "https":
         options["format_whitelist"] = ",".join(av.formats_available - set(PLAYLIST_FORMATS))
