@@ -14,9 +14,9 @@ import torch
 from benchmarks.fixtures import Row, print_rows, write_cfg, write_data, write_photographs
 from darknet_py.cfg.plan import load_plan
 from darknet_py.nn.device.compute import PRECISIONS
+from darknet_py.processes.allocator import keep_freed_memory
+from darknet_py.processes.cores import usable_cores
 from darknet_py.projects.shapes import write_project
-from darknet_py.system.allocator import keep_freed_memory
-from darknet_py.system.cores import usable_cores
 from darknet_py.train.config import build_config
 from darknet_py.train.distributed.launch import train
 from darknet_py.train.reporting.events import Callback

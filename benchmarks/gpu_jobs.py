@@ -22,7 +22,7 @@ from darknet_py.cfg.plan import load_plan
 from darknet_py.cli.main import main as darknet
 from darknet_py.nn.device.choice import describe_training_device
 from darknet_py.nn.layers.heads import HeadModule
-from darknet_py.system.cores import usable_cores
+from darknet_py.processes.cores import usable_cores
 from darknet_py.train import trainer
 from darknet_py.train.config import build_config
 from darknet_py.train.distributed import launch

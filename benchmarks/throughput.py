@@ -12,7 +12,7 @@ from benchmarks.fixtures import Row
 from benchmarks.inference import OURS, opencv_peer, seconds
 from darknet_py import Detector
 from darknet_py.infer.backends.openvino import has_bf16
-from darknet_py.system.cores import usable_cores
+from darknet_py.processes.cores import usable_cores
 
 LEAST_TURNS, LEAST_SECONDS = 5, 45
 

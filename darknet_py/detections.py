@@ -18,6 +18,8 @@ from darknet_py.boxes.scored import ScoredBoxes, for_classes
 from darknet_py.cfg.class_filter import ClassFilter, class_ids
 from darknet_py.cfg.class_thresholds import Conf, threshold_of
 from darknet_py.errors import DarknetError
+from darknet_py.files.io import StrPath
+from darknet_py.files.outputs import PICTURE, Outputs
 from darknet_py.media.drawing import draw_detections
 from darknet_py.media.images import (
     ImageSource,
@@ -27,8 +29,6 @@ from darknet_py.media.images import (
     load_image,
     write_image,
 )
-from darknet_py.system.files import StrPath
-from darknet_py.system.outputs import PICTURE, Outputs
 from darknet_py.tracking.counting import Counts
 from darknet_py.tracking.overlay import draw_counts
 

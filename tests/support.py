@@ -20,7 +20,7 @@ from darknet_py.cfg.plan import parse_plan
 from darknet_py.infer.backends.onnxruntime import onnxruntime_session
 from darknet_py.infer.backends.openvino import openvino_session
 from darknet_py.infer.backends.table import BACKENDS
-from darknet_py.system.signals import handling_signals
+from darknet_py.processes.signals import handling_signals
 
 ROOT = Path(__file__).parent.parent
 PARITY = ROOT / "tests/parity"

@@ -29,7 +29,7 @@ def test_a_wheel_works_outside_the_checkout():
         return run_python(*words, env=environment).out
 
     assert "site" in run(
-        "-c", "from darknet_py.system.paths import BUNDLED; print(BUNDLED.parts[-3])"
+        "-c", "from darknet_py.files.paths import BUNDLED; print(BUNDLED.parts[-3])"
     )
     assert __version__ in run("-m", "darknet_py", "--version")
     write_project(Path("shapes"), train_images=4, valid_images=2)

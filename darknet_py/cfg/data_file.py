@@ -13,8 +13,8 @@ from darknet_py.cfg.plan import Plan
 from darknet_py.cfg.sections import Entry, add_entry
 from darknet_py.cfg.tree import Tree
 from darknet_py.errors import DarknetError, Place, excerpt, recoverable, suggestion, warn
-from darknet_py.system.files import StrPath, read_lines
-from darknet_py.system.paths import init_stem, is_also_in, locate, or_bundled
+from darknet_py.files.io import StrPath, read_lines
+from darknet_py.files.paths import init_stem, is_also_in, locate, or_bundled
 
 # A .names or .data file, the names in order, or the names by class number.
 Names = StrPath | Sequence[str] | Mapping[Any, str]

@@ -18,8 +18,8 @@ from darknet_py.cfg.net import Net
 from darknet_py.cfg.sections import Section, apply_override, parse_sections, rewritten
 from darknet_py.cfg.sizes import require_size
 from darknet_py.errors import DarknetError, DarknetWarning, excerpt, recoverable, report, suggestion
-from darknet_py.system.files import StrPath, file_errors, read_lines
-from darknet_py.system.paths import names_checkpoint, or_bundled
+from darknet_py.files.io import StrPath, file_errors, read_lines
+from darknet_py.files.paths import names_checkpoint, or_bundled
 
 MAX_LAYERS = 10_000
 MAX_PARAMETERS = 2 * 10**9

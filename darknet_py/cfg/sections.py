@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from darknet_py.errors import DarknetError, Place, excerpt, report, warn
-from darknet_py.system.files import StrPath
+from darknet_py.files.io import StrPath
 
 ALIASES = {
     "network": "net",

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from darknet_py.errors import DarknetError, Place, excerpt
-from darknet_py.system.files import read_lines
-from darknet_py.system.paths import locate
+from darknet_py.files.io import read_lines
+from darknet_py.files.paths import locate
 
 ROOT = -1  # the parent of the most general classes
 

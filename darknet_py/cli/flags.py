@@ -9,8 +9,8 @@ from typing import Any
 from darknet_py.cfg.class_thresholds import TypedThreshold
 from darknet_py.cfg.net import MAX_SIDE
 from darknet_py.errors import DarknetError
+from darknet_py.files.paths import locate
 from darknet_py.infer.backends.table import BACKENDS, PRECISIONS
-from darknet_py.system.paths import locate
 
 
 def _ranged(

@@ -16,9 +16,9 @@ from darknet_py.datasets.writers.class_list import CLASS_LIST
 from darknet_py.datasets.writers.cvat_archive import CVAT_ARCHIVE
 from darknet_py.datasets.writers.unreviewed import NOTE_SUFFIX
 from darknet_py.errors import DarknetError, warn
+from darknet_py.files.io import NOT_UTF8
+from darknet_py.files.paths import locate
 from darknet_py.media.images import IMAGE_SUFFIXES, Pixels, read_image
-from darknet_py.system.files import NOT_UTF8
-from darknet_py.system.paths import locate
 
 _STDIN = "standard input"
 _PROMPT = "Enter Image Path: "

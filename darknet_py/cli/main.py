@@ -16,8 +16,8 @@ from darknet_py import __version__
 from darknet_py.cli.output.terminal import SIGPIPE, complain, discard_output, say
 from darknet_py.cli.parser import GROUPS, PROGRAM, order_advice, overview, parse_arguments
 from darknet_py.errors import DarknetError, DarknetWarning, is_out_of_memory, warn
-from darknet_py.system.gpu_driver import may_have_gpu
-from darknet_py.system.signals import HANG_UP, handling_signals, stop_signals
+from darknet_py.processes.gpu_driver import may_have_gpu
+from darknet_py.processes.signals import HANG_UP, handling_signals, stop_signals
 
 # OpenCV would add its own lines to our report of a damaged image or video.
 _QUIET_OPENCV = {"OPENCV_LOG_LEVEL": "SILENT", "OPENCV_FFMPEG_LOGLEVEL": "-8"}

@@ -25,7 +25,7 @@ from darknet_py.cli.flags import (
 from darknet_py.cli.registry import COMMANDS, REFUSED_COMMANDS, RUN_EXPORTED, Command
 from darknet_py.cli.tokens import HELP, Token, squeezed, tokenize
 from darknet_py.errors import DarknetError, excerpt, suggestion, warn
-from darknet_py.system.paths import locate, names_export
+from darknet_py.files.paths import locate, names_export
 from darknet_py.weights.official import names_model
 
 PROGRAM = "darknet-py"

@@ -11,6 +11,7 @@ from darknet_py.cfg.data_file import DataFile, load_data_file
 from darknet_py.cfg.plan import Plan
 from darknet_py.cli.parser import size_overrides
 from darknet_py.errors import DarknetError
+from darknet_py.files.paths import or_bundled
 from darknet_py.infer.backends.engine import Engine
 from darknet_py.infer.exported import ExportedModel
 from darknet_py.infer.model import Runnable, open_model
@@ -18,7 +19,6 @@ from darknet_py.infer.predictor import Predictor
 from darknet_py.infer.renumbered import in_dataset_order
 from darknet_py.infer.runtime import Runtime
 from darknet_py.infer.settings import DetectionSettings, unless_given, with_hier
-from darknet_py.system.paths import or_bundled
 
 
 @dataclass(frozen=True)

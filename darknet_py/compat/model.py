@@ -10,10 +10,10 @@ from darknet_py.boxes.geometry import Floats
 from darknet_py.cfg.layer import array_kind
 from darknet_py.cfg.layers.weighted import BATCH_NORM_EPSILON
 from darknet_py.cfg.plan import load_plan
+from darknet_py.files.io import StrPath
 from darknet_py.infer.backends.engine import Engine
 from darknet_py.infer.runtime import Runtime
 from darknet_py.infer.video_engine import State, VideoEngine, for_video
-from darknet_py.system.files import StrPath
 from darknet_py.weights.format import LayerArrays, Weights, read_weights
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from darknet_py.data.lists import images_in, read_image_list, require_a_readable_image
 from darknet_py.data.loading.shared_memory import SharedPaths
 from darknet_py.errors import DarknetError, excerpt
-from darknet_py.system.files import file_errors
+from darknet_py.files.io import file_errors
 
 
 @dataclass(frozen=True)

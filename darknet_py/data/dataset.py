@@ -15,7 +15,7 @@ from darknet_py.data.lists import find_label, read_image_list, require_a_readabl
 from darknet_py.data.loading.shared_memory import SharedArray, SharedPaths
 from darknet_py.errors import DarknetError, warn
 from darknet_py.media.images import Pixels, Size, decode_image, upright_size
-from darknet_py.system.progress import ProgressReporter, no_progress
+from darknet_py.progress import ProgressReporter, no_progress
 
 # More files with errors than this means a wrong format, not a few slips.
 TOLERATED_SHARE = 0.02

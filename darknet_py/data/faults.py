@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from darknet_py.errors import DarknetError, warn
-from darknet_py.system.files import file_errors
+from darknet_py.files.io import file_errors
 
 BAD_FILES = Path("bad.list")
 BAD_LABELS = Path("bad_label.list")

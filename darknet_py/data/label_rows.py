@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from darknet_py.errors import DarknetError, excerpt, warn
-from darknet_py.system.documents import load_yaml
-from darknet_py.system.files import read_lines
+from darknet_py.files.documents import load_yaml
+from darknet_py.files.io import read_lines
 
 Row = tuple[float, float, float, float, float]  # x, y, width, height, class
 

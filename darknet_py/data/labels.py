@@ -9,7 +9,7 @@ import numpy as np
 from darknet_py.boxes.geometry import Floats
 from darknet_py.data.label_rows import ExtraColumns, Row, parse_line
 from darknet_py.errors import DarknetError, Place
-from darknet_py.system.files import read_lines
+from darknet_py.files.io import read_lines
 
 CLASS = 4  # in memory a truth is (x, y, width, height, class)
 

@@ -9,9 +9,9 @@ from itertools import chain
 from pathlib import Path
 
 from darknet_py.errors import DarknetError, warn
+from darknet_py.files.io import file_errors, read_lines
+from darknet_py.files.paths import init_stem, is_also_in, locate, locate_own
 from darknet_py.media.images import IMAGE_SUFFIXES, read_image
-from darknet_py.system.files import file_errors, read_lines
-from darknet_py.system.paths import init_stem, is_also_in, locate, locate_own
 
 MAX_LIST_BYTES = 256 * 2**20
 LIST_SUFFIXES = (".txt", ".list", ".lst")

@@ -10,10 +10,10 @@ import cv2
 import numpy as np
 
 from darknet_py.errors import DarknetError
+from darknet_py.files.io import StrPath, read_bytes
 from darknet_py.media.images import IMAGE_SUFFIXES, MAX_IMAGE_BYTES, decode_image
-from darknet_py.system.files import StrPath, read_bytes
-from darknet_py.system.progress import ProgressReporter, no_progress
-from darknet_py.system.threads import prefetched_map
+from darknet_py.processes.threads import prefetched_map
+from darknet_py.progress import ProgressReporter, no_progress
 
 THUMBNAIL_SIDE = 16
 _ENOUGH_PIXELS = 512  # on a side, to make a thumbnail from

@@ -11,7 +11,7 @@ from pathlib import Path
 from darknet_py.data.lists import files_under, find_label
 from darknet_py.datasets.finder import ImageFinder, is_picture
 from darknet_py.datasets.split_names import joined_splits, split_in, splits_of_siblings
-from darknet_py.system.files import file_errors
+from darknet_py.files.io import file_errors
 
 OUTPUT_FOLDERS = ("backup", "results")  # where Darknet writes
 NOT_AN_ARRAY = rb"^\s*[^\s[]"  # a pattern for JSON that a damaged file matches too

@@ -14,7 +14,7 @@ from darknet_py.datasets.finder import PICTURE_SUFFIXES, is_picture
 from darknet_py.datasets.folder import Folder, path_from
 from darknet_py.datasets.split_names import plain_split
 from darknet_py.errors import DarknetError
-from darknet_py.system.files import read_lines
+from darknet_py.files.io import read_lines
 
 _LINES_TRIED = 20
 _NAME_AND_MORE = re.compile(f"(?i).*?({'|'.join(map(re.escape, PICTURE_SUFFIXES))})(?=[\"' \t,;])")

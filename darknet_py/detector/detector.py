@@ -41,6 +41,8 @@ from darknet_py.evaluate.report.files import ReportFiles
 from darknet_py.evaluate.report.score import DetailedScore, evaluate_in_detail
 from darknet_py.evaluate.validation import load_validation_set
 from darknet_py.export.saving import Export, export_model
+from darknet_py.files.io import StrPath
+from darknet_py.files.paths import locate
 from darknet_py.graph.builder import OPSET
 from darknet_py.graph.nms import Thresholds
 from darknet_py.infer.backends.engine import Engine
@@ -51,10 +53,8 @@ from darknet_py.infer.settings import DetectionSettings, Trained, unless_given, 
 from darknet_py.infer.stream import StreamSource, stream_detections
 from darknet_py.media.images import decode_source, image_size, source_name
 from darknet_py.media.sources import GivenImage, rereadable
+from darknet_py.progress import progress_bar
 from darknet_py.projects.unlisted import warn_of_unlisted_images
-from darknet_py.system.files import StrPath
-from darknet_py.system.paths import locate
-from darknet_py.system.progress import progress_bar
 from darknet_py.tracking.lines import GivenLines
 from darknet_py.train.config import build_config
 from darknet_py.train.reporting.functions import FunctionCallback, OnEvaluation, OnIteration

@@ -10,10 +10,10 @@ from darknet_py.cfg.class_names import is_renaming
 from darknet_py.cfg.data_file import Names, class_names, class_numbers, load_names
 from darknet_py.cfg.plan import Plan
 from darknet_py.errors import DarknetError
+from darknet_py.files.io import StrPath
+from darknet_py.files.paths import names_export
 from darknet_py.infer.model import open_model
 from darknet_py.infer.settings import Trained
-from darknet_py.system.files import StrPath
-from darknet_py.system.paths import names_export
 from darknet_py.weights.format import read_weights
 from darknet_py.weights.model import COCO_NAMES, Model, load_network, with_cfg
 from darknet_py.weights.official import names_model

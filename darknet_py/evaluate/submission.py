@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import SpooledTemporaryFile
 
 from darknet_py.detections import Detections
-from darknet_py.system.files import atomic_write
+from darknet_py.files.io import atomic_write
 
 # The ids of COCO's 80 classes run to 90 with gaps.
 _COCO_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]

@@ -19,7 +19,7 @@ from darknet_py.evaluate.coco import CocoScorer
 from darknet_py.evaluate.mean_ap import Criteria, Score, Scorer
 from darknet_py.infer.image_list import Candidates, Read, candidates_in_list
 from darknet_py.infer.predictor import SUBMITTED_THRESH, Predictor
-from darknet_py.system.progress import ProgressReporter, no_progress
+from darknet_py.progress import ProgressReporter, no_progress
 
 _SCORE_THRESH = 0.005  # Darknet's mAP leaves out fainter detections
 

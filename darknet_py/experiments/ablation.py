@@ -18,7 +18,7 @@ from darknet_py.experiments.trial import (
     refuse_torchrun,
     run_trial,
 )
-from darknet_py.system.files import atomic_write, read_lines
+from darknet_py.files.io import atomic_write, read_lines
 from darknet_py.train.checkpoint.start import read_start
 from darknet_py.train.config import TrainConfig
 from darknet_py.train.preflight import require_trainable

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from darknet_py.data.classified import load_classified
 from darknet_py.data.dataset import load_dataset
-from darknet_py.system.files import file_errors
+from darknet_py.files.io import file_errors
 from darknet_py.train.config import TrainConfig
 from darknet_py.weights.official import or_downloaded
 

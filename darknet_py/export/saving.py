@@ -17,6 +17,8 @@ from darknet_py.errors import DarknetError, excerpt, warn
 from darknet_py.export import check
 from darknet_py.export.formats import ncnn, onnx, openvino
 from darknet_py.export.formats.format import Format
+from darknet_py.files.io import atomic_write, file_errors
+from darknet_py.files.outputs import Kind, Outputs
 from darknet_py.graph.builder import IR_VERSIONS, OPSET
 from darknet_py.graph.int8_schemes import for_onnxruntime, for_openvino, for_tensorrt
 from darknet_py.graph.interface import LAYOUTS, Interface
@@ -28,8 +30,6 @@ from darknet_py.infer.backends.openvino import winograd_pays
 from darknet_py.infer.exported import run_in_batches
 from darknet_py.infer.exported_files import session_factory
 from darknet_py.infer.runtime import Runtime
-from darknet_py.system.files import atomic_write, file_errors
-from darknet_py.system.outputs import Kind, Outputs
 from darknet_py.weights.format import Weights
 
 FORMATS = {".onnx": onnx.FORMAT, ".xml": openvino.FORMAT, ".param": ncnn.FORMAT}

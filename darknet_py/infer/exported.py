@@ -11,6 +11,7 @@ from darknet_py.cfg.class_thresholds import lowest
 from darknet_py.cfg.layers.heads import FIRST_CLASS
 from darknet_py.cfg.plan import Plan, load_plan, parse_plan
 from darknet_py.errors import DarknetError, Place, excerpt, warn
+from darknet_py.files.io import StrPath
 from darknet_py.graph.interface import Interface
 from darknet_py.graph.layouts import engine_rows
 from darknet_py.infer.backends.engine import Engine, Session
@@ -18,7 +19,6 @@ from darknet_py.infer.backends.sessions import SharedSession, parallel_streams
 from darknet_py.infer.exported_files import ExportedFile, read_exported_file
 from darknet_py.infer.runtime import Runtime
 from darknet_py.media.images import Pixels
-from darknet_py.system.files import StrPath
 
 _NMS_KEYS = ("nms_kind", "beta_nms", "soft_nms_sigma")  # of a head's keys, those outside the graph
 

@@ -15,6 +15,8 @@ import numpy as np
 
 from darknet_py.boxes.geometry import Floats
 from darknet_py.errors import DarknetError, first_line, is_out_of_memory
+from darknet_py.files.documents import load_json
+from darknet_py.files.io import MAX_TEXT_BYTES, file_errors, read_bytes
 from darknet_py.graph.builder import MOST_BYTES
 from darknet_py.graph.interface import Interface, Signature, interface_of, read_interface
 from darknet_py.infer.backends import onnxruntime, openvino
@@ -22,8 +24,6 @@ from darknet_py.infer.backends.engine import Session
 from darknet_py.infer.backends.sessions import SessionFactory, SharedSession
 from darknet_py.infer.backends.telemetry import import_openvino
 from darknet_py.infer.runtime import Runtime
-from darknet_py.system.documents import load_json
-from darknet_py.system.files import MAX_TEXT_BYTES, file_errors, read_bytes
 
 _NCNN_START = re.compile(rb"7767517\s.*?\nInput +\S+ +0 1 images((?: +\d=\d+)+)", re.DOTALL)
 _NCNN_FAILS = "ncnn cannot load it: a file is damaged, or ncnn needs an upgrade"

@@ -13,13 +13,13 @@ from darknet_py.boxes.geometry import Floats
 from darknet_py.cfg.layers.heads import FIRST_CLASS
 from darknet_py.data.faults import BAD_FILES, log_faults
 from darknet_py.errors import DarknetError
+from darknet_py.files.io import StrPath
 from darknet_py.infer.backends.engine import Engine
 from darknet_py.infer.pipeline import run_in_order
 from darknet_py.infer.predictor import Predictor
 from darknet_py.infer.video_engine import for_dataset
 from darknet_py.media.images import DecodedImage, Pixels, Size, decode_image, image_size
 from darknet_py.media.unreadable import ImageFaults
-from darknet_py.system.files import StrPath
 
 Result = TypeVar("Result")
 Read = Callable[[StrPath], DecodedImage]

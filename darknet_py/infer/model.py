@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from darknet_py.errors import DarknetError
+from darknet_py.files.io import StrPath
+from darknet_py.files.paths import names_export
 from darknet_py.infer.exported import ExportedModel, read_exported
-from darknet_py.system.files import StrPath
-from darknet_py.system.paths import names_export
 from darknet_py.weights.format import Weights
 from darknet_py.weights.model import Model, load_model
 

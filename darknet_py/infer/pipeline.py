@@ -12,7 +12,7 @@ from typing import TypeVar
 from darknet_py.errors import DarknetError
 from darknet_py.infer.backends.engine import Engine
 from darknet_py.media.images import DecodedImage, Pixels
-from darknet_py.system.threads import prefetched_map
+from darknet_py.processes.threads import prefetched_map
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

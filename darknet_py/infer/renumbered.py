@@ -9,9 +9,9 @@ from darknet_py.boxes.geometry import Floats
 from darknet_py.cfg.class_names import matching_classes, same_classes, some_names
 from darknet_py.cfg.layers.heads import FIRST_CLASS, Head
 from darknet_py.errors import DarknetError, warn
+from darknet_py.files.io import StrPath
 from darknet_py.infer.backends.engine import Engine
 from darknet_py.media.images import Pixels
-from darknet_py.system.files import StrPath
 
 
 def in_dataset_order(

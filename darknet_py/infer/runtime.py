@@ -6,11 +6,11 @@ from pathlib import Path
 
 from darknet_py.cfg.plan import Plan
 from darknet_py.errors import DarknetError, excerpt
+from darknet_py.files.io import StrPath
 from darknet_py.infer.backends.backend import EngineOptions
 from darknet_py.infer.backends.engine import Engine
 from darknet_py.infer.backends.table import BACKENDS, PRECISIONS
-from darknet_py.system.files import StrPath
-from darknet_py.system.gpu_driver import may_have_gpu
+from darknet_py.processes.gpu_driver import may_have_gpu
 from darknet_py.weights.format import Weights, read_weights
 
 

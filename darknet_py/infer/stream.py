@@ -20,6 +20,8 @@ from darknet_py.cfg.class_thresholds import Threshold, lowest
 from darknet_py.data.lists import LIST_SUFFIXES, expand_images, read_image_list
 from darknet_py.detections import Detections, shown
 from darknet_py.errors import DarknetError
+from darknet_py.files.io import StrPath
+from darknet_py.files.paths import locate
 from darknet_py.infer.pipeline import run_in_order
 from darknet_py.infer.predictor import Predictor
 from darknet_py.infer.video_engine import for_video
@@ -39,9 +41,7 @@ from darknet_py.media.sources import GivenImage, rereadable
 from darknet_py.media.unreadable import ImageFaults
 from darknet_py.media.video.frames import DEFAULT_RATE, Frame, VideoSource
 from darknet_py.media.video.sources import open_video
-from darknet_py.system.files import StrPath
-from darknet_py.system.paths import locate
-from darknet_py.system.threads import in_background
+from darknet_py.processes.threads import in_background
 from darknet_py.tracking.counting import Tracks
 from darknet_py.tracking.lines import GivenLines, Line, parse_lines
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
-from darknet_py.system.files import atomic_write
+from darknet_py.files.io import atomic_write
 
 # Decorates a function that plots users' text, where matplotlib would take $ signs for a formula.
 plain_text = matplotlib.rc_context({"text.parse_math": False})

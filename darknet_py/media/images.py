@@ -25,9 +25,9 @@ from PIL import (
 )
 
 from darknet_py.errors import DarknetError, warn
+from darknet_py.files.io import StrPath, atomic_write, file_errors, read_bytes
+from darknet_py.files.outputs import mark_jpeg
 from darknet_py.media.bit_depth import declared_white, to_eight_bits
-from darknet_py.system.files import StrPath, atomic_write, file_errors, read_bytes
-from darknet_py.system.outputs import mark_jpeg
 
 Pixels = NDArray[np.uint8]
 Size = tuple[int, int]  # width, height

@@ -7,8 +7,8 @@ from typing import IO, TYPE_CHECKING, Any, Union
 import numpy as np
 
 from darknet_py.errors import DarknetError
+from darknet_py.files.io import file_errors
 from darknet_py.media.images import MAX_IMAGE_BYTES, ImageSource, Pixels
-from darknet_py.system.files import file_errors
 
 if TYPE_CHECKING:
     import torch

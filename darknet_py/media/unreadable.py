@@ -1,8 +1,8 @@
 """The account of a run's images that could not be read, or only with a flaw."""
 
 from darknet_py.errors import DarknetError, Where, warn
+from darknet_py.files.io import StrPath
 from darknet_py.media.images import DecodedImage
-from darknet_py.system.files import StrPath
 
 
 class ImageFaults:

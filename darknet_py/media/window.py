@@ -14,7 +14,7 @@ import cv2
 
 from darknet_py.errors import warn
 from darknet_py.media.images import Pixels
-from darknet_py.system.spawn import exit_with_parent, spawn
+from darknet_py.processes.spawn import exit_with_parent, spawn
 
 _LARGEST_SIDE = 1000
 _ESCAPE = 27

@@ -14,6 +14,7 @@ from darknet_py.cfg.layer import IMAGE, Layer
 from darknet_py.cfg.layers.cbam import Cbam
 from darknet_py.cfg.layers.frn import Frn
 from darknet_py.cfg.plan import Plan, load_plan
+from darknet_py.files.io import StrPath
 from darknet_py.nn.device.compute import copy_to_host, memory_format_on
 from darknet_py.nn.layers import hierarchical, joins, pointwise, resampling, weighted
 from darknet_py.nn.layers.cbam import BlockAttention
@@ -27,7 +28,6 @@ from darknet_py.nn.layers.yolov1 import DetectionHead
 from darknet_py.nn.module import DEFAULT_CONTEXT, LayerModule, PassContext, size_of
 from darknet_py.nn.norms.batch import BatchNorm
 from darknet_py.nn.norms.frn import FilterResponseNorm
-from darknet_py.system.files import StrPath
 from darknet_py.weights.format import (
     CURRENT_VERSION,
     Weights,

@@ -13,10 +13,10 @@ import numpy as np
 
 from darknet_py.datasets.formats import coco
 from darknet_py.errors import DarknetError
+from darknet_py.files.io import file_errors
+from darknet_py.files.outputs import Kind, Outputs
+from darknet_py.progress import ProgressReporter, no_progress
 from darknet_py.projects.layout import write_labels, write_lines
-from darknet_py.system.files import file_errors
-from darknet_py.system.outputs import Kind, Outputs
-from darknet_py.system.progress import ProgressReporter, no_progress
 from darknet_py.weights.download import chosen_server
 
 _SERVER = "http://images.cocodataset.org"
@@ -34,7 +34,7 @@ def get_coco(
     folder: Path, mirror: str | None = None, progress: ProgressReporter = no_progress
 ) -> None:
     """Download, unpack and label COCO 2017. Run again, it does only what is left."""
-    from darknet_py.system.transfer import Expected, fetch
+    from darknet_py.files.transfer import Expected, fetch
 
     missing = [split for split in _SPLITS if not (folder / f"{split}.txt").exists()]
     for archive in _ARCHIVES if missing else ():

@@ -7,7 +7,7 @@ from pathlib import Path
 from darknet_py.data.lists import MAX_LIST_BYTES
 from darknet_py.datasets.writers.label_lines import label_lines
 from darknet_py.errors import DarknetError
-from darknet_py.system.files import atomic_write, make_folder, read_lines
+from darknet_py.files.io import atomic_write, make_folder, read_lines
 
 Files = dict[Path, list[str]]  # the lines of each
 

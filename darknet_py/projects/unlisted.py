@@ -12,9 +12,9 @@ from darknet_py.data.lists import files_under, find_label, images_in, listed_ima
 from darknet_py.datasets.fates import Fate
 from darknet_py.datasets.folder import OUTPUT_FOLDERS
 from darknet_py.errors import DarknetError, warn
+from darknet_py.files.paths import init_stem
 from darknet_py.media.images import IMAGE_SUFFIXES
 from darknet_py.projects.init.record import InitRecord, load_record
-from darknet_py.system.paths import init_stem
 
 UNLISTED_IMAGES = "unlisted-images"  # the code of the warning
 

@@ -17,10 +17,10 @@ from darknet_py.errors import DarknetError, warn
 from darknet_py.evaluate.validation import ValidationSet, load_validation_set
 from darknet_py.experiments.hashes import inputs_hash, short_hash
 from darknet_py.experiments.trial import refuse_torchrun
+from darknet_py.files.io import StrPath
 from darknet_py.infer.runtime import Runtime
 from darknet_py.media.images import Pixels, decode_image
-from darknet_py.system.files import StrPath
-from darknet_py.system.progress import progress_bar
+from darknet_py.progress import progress_bar
 from darknet_py.train.config import TrainConfig
 from darknet_py.weights.format import Weights
 from darknet_py.weights.model import Model

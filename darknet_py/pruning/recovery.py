@@ -9,11 +9,11 @@ from darknet_py.cfg.size_note import SIZE_KEYS
 from darknet_py.data.loading.batches import DetectorBatches, MiniBatch, Request
 from darknet_py.data.loading.cache import ImageCache
 from darknet_py.experiments.trial import TrainFunction, train_or_resume
+from darknet_py.files.io import atomic_write
+from darknet_py.files.outputs import Outputs
 from darknet_py.nn.device.compute import Compute
 from darknet_py.projects.recipes import finetune
 from darknet_py.projects.recipes.job import Job
-from darknet_py.system.files import atomic_write
-from darknet_py.system.outputs import Outputs
 from darknet_py.train.config import TrainConfig
 from darknet_py.train.preflight import require_trainable
 from darknet_py.train.speed import seconds_per_image

@@ -14,6 +14,8 @@ from filelock import FileLock, Timeout
 
 from darknet_py.errors import DarknetError
 from darknet_py.experiments.trial import TrainFunction
+from darknet_py.files.io import make_folder
+from darknet_py.files.outputs import Outputs
 from darknet_py.nn.device.choice import choose_compute
 from darknet_py.projects.recipes.job import Job
 from darknet_py.pruning.cutter import Cutter
@@ -22,8 +24,6 @@ from darknet_py.pruning.recovery import Recovery
 from darknet_py.pruning.speed import Stopwatch
 from darknet_py.pruning.structure import opaque_layers
 from darknet_py.pruning.table import Figures, Pruned, figures_of
-from darknet_py.system.files import make_folder
-from darknet_py.system.outputs import Outputs
 from darknet_py.train.host import process_settings
 from darknet_py.weights.format import Weights
 from darknet_py.weights.model import Model, claim_model, model_stem, save_model

@@ -9,7 +9,7 @@ from darknet_py.evaluate.coco import CocoScorer
 from darknet_py.evaluate.mean_ap import Criteria
 from darknet_py.evaluate.validation import ValidationSet, run_validation
 from darknet_py.infer.predictor import Predictor
-from darknet_py.system.progress import progress_bar
+from darknet_py.progress import progress_bar
 
 MOST_LOSS = 0.01  # of AP: within this, the accuracy counts as held
 

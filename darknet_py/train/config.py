@@ -8,7 +8,7 @@ from darknet_py.cfg.data_file import DataFile, load_data_file
 from darknet_py.cfg.lint import warn_of_doubtful_lines
 from darknet_py.cfg.plan import Plan
 from darknet_py.evaluate.mean_ap import Criteria
-from darknet_py.system.files import StrPath
+from darknet_py.files.io import StrPath
 from darknet_py.train.preflight import require_trainable
 
 

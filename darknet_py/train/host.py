@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 import torch
 
-from darknet_py.system.contention import yielding_when_busy
-from darknet_py.system.cores import usable_cores
+from darknet_py.processes.contention import yielding_when_busy
+from darknet_py.processes.cores import usable_cores
 
 # Set by us to keep several processes on the loopback, and by torch's compiler for its caches.
 _VARIABLE_PREFIXES = ("GLOO_", "NCCL_", "TORCHINDUCTOR_", "_TORCHINDUCTOR_", "TRITON_")

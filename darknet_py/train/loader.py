@@ -18,7 +18,7 @@ from darknet_py.data.loading.workers import batches_from_workers
 from darknet_py.errors import DarknetError, warn
 from darknet_py.media.images import decode_image
 from darknet_py.nn.device.compute import Compute
-from darknet_py.system.cores import usable_cores
+from darknet_py.processes.cores import usable_cores
 from darknet_py.train.distributed.ranks import Ranks
 from darknet_py.train.schedule import Schedule
 from darknet_py.train.tasks import Task

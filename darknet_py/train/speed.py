@@ -13,7 +13,7 @@ from darknet_py.data.loading.cache import ImageCache
 from darknet_py.errors import DarknetError
 from darknet_py.nn.device.compute import Compute
 from darknet_py.nn.network import Network
-from darknet_py.system.cores import usable_cores
+from darknet_py.processes.cores import usable_cores
 from darknet_py.train.fast.choice import choose_fast_paths, describe_hardware
 from darknet_py.train.fast.paths import PLAIN
 from darknet_py.train.fast.step import FastStep

@@ -21,7 +21,7 @@ from darknet_py.infer.backends.engine import Engine
 from darknet_py.infer.classification import Accuracy, hits
 from darknet_py.infer.image_list import Candidates
 from darknet_py.infer.predictor import Predictor
-from darknet_py.system.progress import ProgressReporter
+from darknet_py.progress import ProgressReporter
 from darknet_py.train.config import TrainConfig
 from darknet_py.train.distributed.ranks import Ranks
 from darknet_py.train.validation_images import ValidationImages

@@ -13,8 +13,8 @@ from darknet_py.data.dataset import load_dataset
 from darknet_py.data.loading.batches import DetectorBatches
 from darknet_py.data.loading.cache import ImageCache
 from darknet_py.errors import warn
+from darknet_py.files.io import StrPath
 from darknet_py.nn.network import Network
-from darknet_py.system.files import StrPath
 
 
 class TrainingSet(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):

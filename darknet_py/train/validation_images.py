@@ -7,9 +7,9 @@ from typing import cast
 
 from darknet_py.cfg.net import Net
 from darknet_py.data.loading.cache import file_stamp
+from darknet_py.files.io import StrPath
 from darknet_py.media.images import DecodedImage, Pixels, decode_image, image_size, upright_size
 from darknet_py.media.resize import letterboxed_size, stretch
-from darknet_py.system.files import StrPath
 
 _FLOAT_BYTES = 4
 _HUGE_PIXELS = 50 * 10**6  # such images are decoded one at a time, to spare the memory

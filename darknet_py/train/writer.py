@@ -15,7 +15,7 @@ from pathlib import Path
 
 from darknet_py.cfg.plan import Plan
 from darknet_py.errors import DarknetError, warn
-from darknet_py.system.files import atomic_write
+from darknet_py.files.io import atomic_write
 from darknet_py.train.checkpoint.background import BackgroundQueue
 from darknet_py.train.checkpoint.folder import BackupFolder
 from darknet_py.train.checkpoint.saver import CheckpointSaver, Snapshot

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from darknet_py.cfg.plan import load_plan
 from darknet_py.errors import DarknetError
-from darknet_py.system.files import file_errors
-from darknet_py.system.outputs import WEIGHTS, Outputs
-from darknet_py.system.paths import bundled_cfg
-from darknet_py.system.progress import ProgressReporter, no_progress
+from darknet_py.files.io import file_errors
+from darknet_py.files.outputs import WEIGHTS, Outputs
+from darknet_py.files.paths import bundled_cfg
+from darknet_py.progress import ProgressReporter, no_progress
 from darknet_py.weights.format import Weights, read_weights
 from darknet_py.weights.importers.hugging_face import download_timm
 from darknet_py.weights.importers.timm import import_timm
@@ -47,7 +47,7 @@ def download_official(
         write_backbone(read_weights(whole.absolute(), plan), plan, backbone_layers(name), path)
         return path
 
-    from darknet_py.system.transfer import Expected, fetch  # slow to import, and rarely needed
+    from darknet_py.files.transfer import Expected, fetch  # slow to import, and rarely needed
 
     url = f"{chosen_server(mirror, official.server)}/{official.folder}/{name}"
     fetch(url, path, Expected(official.size, True, partial(_fault_of, official)), progress)

@@ -15,7 +15,7 @@ from darknet_py.cfg.layer import Layer, array_kind, value_count
 from darknet_py.cfg.layers.weighted import Connected, Convolutional
 from darknet_py.cfg.plan import Plan
 from darknet_py.errors import DarknetError, Diverged
-from darknet_py.system.files import StrPath, atomic_write, file_errors
+from darknet_py.files.io import StrPath, atomic_write, file_errors
 from darknet_py.weights.importers.torch_file import is_torch_file
 from darknet_py.weights.importers.yolov5 import ImportedModel, import_yolov5
 from darknet_py.weights.layout import (

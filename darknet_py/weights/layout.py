@@ -13,7 +13,7 @@ from darknet_py.cfg.layers.weighted import BATCH_NORM_ARRAYS, Convolutional
 from darknet_py.cfg.layers.yolov1 import Detection
 from darknet_py.cfg.plan import Plan, load_plan
 from darknet_py.errors import DarknetError
-from darknet_py.system.paths import bundled_cfg
+from darknet_py.files.paths import bundled_cfg
 from darknet_py.weights.official import BACKBONES, OFFICIAL_FILES, backbone_layers
 
 

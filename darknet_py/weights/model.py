@@ -14,10 +14,10 @@ from darknet_py.cfg.layers import Yolo
 from darknet_py.cfg.plan import Plan, load_plan
 from darknet_py.cfg.size_note import SIZE_KEYS, edited_size
 from darknet_py.errors import DarknetError, excerpt, warn
-from darknet_py.system.files import StrPath, atomic_write
-from darknet_py.system.outputs import JSON, TEXT, WEIGHTS, Outputs
-from darknet_py.system.paths import BUNDLED, bundled_cfg, names_checkpoint
-from darknet_py.system.progress import progress_bar
+from darknet_py.files.io import StrPath, atomic_write
+from darknet_py.files.outputs import JSON, TEXT, WEIGHTS, Outputs
+from darknet_py.files.paths import BUNDLED, bundled_cfg, names_checkpoint
+from darknet_py.progress import progress_bar
 from darknet_py.weights.download import download_official, official_model
 from darknet_py.weights.format import Weights, encode_weights, read_seen, read_weights
 from darknet_py.weights.importers.yolov5 import import_yolov5

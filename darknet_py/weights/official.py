@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from darknet_py.errors import DarknetError
-from darknet_py.system.files import StrPath
-from darknet_py.system.paths import BUNDLED, names_checkpoint
+from darknet_py.files.io import StrPath
+from darknet_py.files.paths import BUNDLED, names_checkpoint
 
 _ALEXEYAB = "https://github.com/AlexeyAB/darknet/releases/download"
 # The maintained Darknet keeps copies of YOLOv3's files, whose first address has broken before.

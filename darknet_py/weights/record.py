@@ -17,8 +17,8 @@ from pathlib import Path
 from darknet_py.cfg.plan import Plan, load_plan, parse_plan
 from darknet_py.cfg.size_note import Size, written_size
 from darknet_py.errors import DarknetError, DarknetWarning, warn
-from darknet_py.system.documents import expecting, load_json
-from darknet_py.system.files import atomic_write, file_errors, numbered_names
+from darknet_py.files.documents import expecting, load_json
+from darknet_py.files.io import atomic_write, file_errors, numbered_names
 from darknet_py.weights.format import read_weights
 
 RECORD_ENDING = ".model.json"

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from darknet_py.cfg.layer import array_kind
 from darknet_py.cfg.plan import Plan
 from darknet_py.errors import DarknetError
-from darknet_py.system.files import StrPath
+from darknet_py.files.io import StrPath
 from darknet_py.weights.format import CURRENT_VERSION, LayerArrays, Weights, write_weights
 
 

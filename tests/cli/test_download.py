@@ -17,8 +17,8 @@ from darknet_py.data.dataset import load_dataset
 from darknet_py.weights.layout import layer_ends
 from darknet_py.weights.official import BACKBONES, OFFICIAL_FILES, backbone_layers
 from darknet_py.weights.tools import random_weights, write_backbone
+from tests.files.servers import STALL, unreliable_server
 from tests.support import finish, posix_only, serving, start
-from tests.system.servers import STALL, unreliable_server
 
 TINY = Path("server/darknet_yolo_v4_pre/yolov4-tiny.weights")
 
@@ -83,7 +83,7 @@ def test_coco_is_fetched_and_laid_out_for_coco_data(darknet, mirror, testdata):
 
 
 def test_a_damaged_archive_resumes_and_is_not_unpacked_as_if_whole(darknet, monkeypatch):
-    monkeypatch.setattr("darknet_py.system.transfer._STALL_SECONDS", 0.3)
+    monkeypatch.setattr("darknet_py.files.transfer._STALL_SECONDS", 0.3)
     with ZipFile(packed := io.BytesIO(), "w") as archive:
         archive.writestr("annotations/a.json", b"right" * 1000)
     with unreliable_server(

@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import pytest
 
 from darknet_py import Detector
+from darknet_py.files.outputs import Outputs
 from darknet_py.pruning import recovery, speed, stages, table
-from darknet_py.system.outputs import Outputs
 from darknet_py.train.trainer import Trainer
 from darknet_py.weights.model import load_model, save_model
 from tests.support import edit, posix_only

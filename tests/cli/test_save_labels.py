@@ -11,7 +11,7 @@ from darknet_py.boxes.scored import ScoredBoxes
 from darknet_py.datasets.writers.predictions import Labelling, LabelSaver
 from darknet_py.datasets.writers.unreviewed import unreviewed
 from darknet_py.errors import DarknetError
-from darknet_py.system.outputs import Outputs
+from darknet_py.files.outputs import Outputs
 
 SAVE = "detector test net.data net.cfg start.weights -save_labels"
 NAMES = "car\nbus\ndog\n"

@@ -9,7 +9,7 @@ import pytest
 from darknet_py import DarknetError, DarknetWarning, Detections
 from darknet_py.evaluate.coco import coco_scorer
 from darknet_py.evaluate.coco_annotations import CocoTruth, read_truths
-from darknet_py.system.documents import MAX_JSON_BYTES
+from darknet_py.files.documents import MAX_JSON_BYTES
 from tests.fuzzing import damaged
 
 PATH, IMAGES, NAMES = Path("a.json"), ["x/a.jpg", "x/b.jpg"], ["cat", "dog"]

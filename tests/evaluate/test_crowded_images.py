@@ -11,7 +11,7 @@ from darknet_py.boxes.scored import ScoredBoxes
 from darknet_py.evaluate.confusion import Confusion
 from darknet_py.evaluate.mean_ap import Criteria
 from darknet_py.evaluate.report.html import render_page
-from darknet_py.system.progress import no_progress
+from darknet_py.progress import no_progress
 from tests.evaluate.report.scenes import labels, scored, write_images
 
 

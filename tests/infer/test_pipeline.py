@@ -18,7 +18,7 @@ from darknet_py.infer.pipeline import run_in_order
 from darknet_py.infer.predictor import Predictor
 from darknet_py.infer.runtime import Runtime
 from darknet_py.media.images import DecodedImage, decode_source
-from darknet_py.system.threads import in_worker, prefetched_map
+from darknet_py.processes.threads import in_worker, prefetched_map
 from tests.support import BACKEND_NAMES
 
 PATIENCE = 20  # seconds, after which a test that would hang fails

@@ -8,9 +8,9 @@ import pytest
 
 from darknet_py import DarknetError
 from darknet_py.media.video.sources import open_video
+from tests.files.full_disk import files_limited_to
 from tests.media.clips import make_clip, moving, read_frames, seconds_of
 from tests.support import linux_only, posix_only
-from tests.system.full_disk import files_limited_to
 
 SUFFIXES = [".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv"]
 

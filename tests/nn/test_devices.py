@@ -6,7 +6,7 @@ import torch
 from darknet_py import DarknetError, DarknetWarning
 from darknet_py.nn.device import choice
 from darknet_py.nn.device.choice import choose_compute, describe_training_device
-from darknet_py.system.gpu_driver import NvidiaGpu
+from darknet_py.processes.gpu_driver import NvidiaGpu
 
 CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"]
 V100, RTX_4090 = NvidiaGpu("V100", (7, 0), (13, 0)), NvidiaGpu("RTX 4090", (8, 9), (13, 0))

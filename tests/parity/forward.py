@@ -19,7 +19,7 @@ from darknet_py.graph.models import layers_model
 from darknet_py.infer.backends.onnxruntime import onnxruntime_session
 from darknet_py.infer.backends.table import BACKENDS
 from darknet_py.nn.device.choice import choose_compute
-from darknet_py.system.allocator import keep_freed_memory
+from darknet_py.processes.allocator import keep_freed_memory
 from darknet_py.weights.format import read_weights
 from tests.parity import recorded
 

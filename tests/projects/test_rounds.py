@@ -15,9 +15,9 @@ from darknet_py.cfg.plan import load_plan
 from darknet_py.cfg.size_note import size_keys_of
 from darknet_py.data.dataset import Dataset as Images
 from darknet_py.datasets.writers.unreviewed import note_unreviewed
+from darknet_py.files.outputs import Outputs
 from darknet_py.projects.check.findings import CheckResult
 from darknet_py.projects.init.record import RECORD_NAME
-from darknet_py.system.outputs import Outputs
 from darknet_py.train.checkpoint.imprinting import imprinted
 from darknet_py.weights.format import write_weights
 from darknet_py.weights.model import load_model, save_model

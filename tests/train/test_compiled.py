@@ -85,7 +85,7 @@ def test_compiled_graphs_pass_their_checks_in_16_bits_at_random_sizes(darknet, p
 @posix_only
 def test_ctrl_c_reaches_the_run_but_not_a_compiler_that_it_has_started():
     program = """import signal, subprocess, threading, time
-from darknet_py.system.signals import shielding_subprocesses
+from darknet_py.processes.signals import shielding_subprocesses
 threading.Thread(target=time.sleep, args=(9,), daemon=True).start()
 signal.signal(signal.SIGINT, lambda *_: print("asked to stop"))
 with shielding_subprocesses():

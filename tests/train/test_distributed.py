@@ -16,7 +16,7 @@ from darknet_py.cfg.data_file import load_data_file
 from darknet_py.cfg.plan import load_plan
 from darknet_py.data.loading.batches import Request
 from darknet_py.loss.rules import DetectorRule
-from darknet_py.system.progress import no_progress
+from darknet_py.progress import no_progress
 from darknet_py.train.config import TrainConfig
 from darknet_py.train.distributed import launch
 from darknet_py.train.distributed.ranks import Ranks

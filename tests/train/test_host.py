@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from darknet_py import Detector
-from darknet_py.system import contention, cores
+from darknet_py.processes import contention, cores
 from tests.support import linux_only, run_python
 
 SCRIPT = """
@@ -102,7 +102,7 @@ def test_idle_teams_exist_only_while_the_machine_is_busy(monkeypatch):
 @linux_only
 def test_torch_still_uses_gnu_openmp_and_gives_each_thread_a_team():
     """`yielding_when_busy` rests on both."""
-    program = """import os, torch; from darknet_py.system import contention
+    program = """import os, torch; from darknet_py.processes import contention
 import time; torch.set_num_threads(3); torch.ones(2**20).sum()
 count = lambda: len(os.listdir("/proc/self/task"))
 before, done = count(), []

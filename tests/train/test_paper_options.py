@@ -17,7 +17,7 @@ from darknet_py.loss.rules import DetectorRule
 from darknet_py.nn.device.compute import Compute
 from darknet_py.nn.norms.batch import BatchNorm
 from darknet_py.nn.norms.synchronised import SynchronisedBatchNorm
-from darknet_py.system.progress import no_progress
+from darknet_py.progress import no_progress
 from darknet_py.train.config import TrainConfig
 from darknet_py.train.distributed.ranks import Ranks
 from darknet_py.train.fast.paths import PLAIN

@@ -11,7 +11,7 @@ from darknet_py import Detector, Network
 from darknet_py.cfg.class_count import class_keys
 from darknet_py.cfg.plan import load_plan
 from darknet_py.errors import DarknetError
-from darknet_py.system.outputs import Outputs
+from darknet_py.files.outputs import Outputs
 from darknet_py.weights.branch import first_part, late_branch
 from darknet_py.weights.merging import merge_models, shared_layers
 from darknet_py.weights.model import Model, load_model, load_network, save_model

@@ -10,8 +10,8 @@ from darknet_py.cfg.data_file import load_data_file, read_names
 from darknet_py.cfg.lint import extensions
 from darknet_py.cfg.plan import load_plan
 from darknet_py.cfg.sections import parse_sections
+from darknet_py.files.io import read_lines
 from darknet_py.nn.device.compute import Compute
-from darknet_py.system.files import read_lines
 from darknet_py.train.loader import IterationBatch
 from darknet_py.train.step import TrainStep
 from darknet_py.weights.format import read_weights, write_weights

@@ -13,8 +13,8 @@ from darknet_py.data.labels import CLASS
 from darknet_py.data.lists import find_label
 from darknet_py.data.tiles import as_trained
 from darknet_py.errors import DarknetError
-from darknet_py.system.files import atomic_write
-from darknet_py.system.outputs import PICTURE, Kind, Outputs
+from darknet_py.files.io import atomic_write
+from darknet_py.files.outputs import PICTURE, Kind, Outputs
 from darknet_py.weights.model import load_network
 
 _PICTURE = Path("anchors.png")

@@ -8,10 +8,10 @@ from darknet_py.cli.output.terminal import say
 from darknet_py.cli.parser import size_overrides
 from darknet_py.datasets.fingerprints import Fingerprints
 from darknet_py.errors import DarknetError, Place
+from darknet_py.processes.gpu_driver import may_have_gpu
+from darknet_py.progress import progress_bar
 from darknet_py.projects.check.findings import CheckResult
 from darknet_py.projects.check.project import check_project
-from darknet_py.system.gpu_driver import may_have_gpu
-from darknet_py.system.progress import progress_bar
 
 _MOST_OF_A_TOPIC = 10
 _MOST_ROWS = 100  # past this, the table leaves out the classes without examples

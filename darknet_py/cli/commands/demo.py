@@ -15,6 +15,7 @@ from darknet_py.cli.output.json_array import json_array
 from darknet_py.cli.output.terminal import clear_screen, complain, say
 from darknet_py.cli.project import chosen_threshold, detector_project, load_predictor
 from darknet_py.detections import annotate
+from darknet_py.files.outputs import FRAMES_JSON, MARKED_PICTURE, Outputs
 from darknet_py.infer.stream import FrameDetector, FrameResult, still_images
 from darknet_py.media.images import encode_jpeg, load_image, write_image
 from darknet_py.media.serving import JsonBroadcast, MjpegBroadcast
@@ -23,7 +24,6 @@ from darknet_py.media.video.live import StreamLost
 from darknet_py.media.video.sources import open_video, require_pyav
 from darknet_py.media.video.stills import ImageSequence, RepeatedFrame
 from darknet_py.media.window import Window
-from darknet_py.system.outputs import FRAMES_JSON, MARKED_PICTURE, Outputs
 
 _MJPEG_QUALITY = 40
 _AVERAGED_SECONDS = 3

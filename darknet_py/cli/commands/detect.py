@@ -27,13 +27,13 @@ from darknet_py.data.lists import label_files
 from darknet_py.datasets.writers.predictions import Labelling, LabelSaver
 from darknet_py.detections import Detections, shown
 from darknet_py.errors import DarknetError, warn
+from darknet_py.files.outputs import FRAMES_JSON, Outputs
 from darknet_py.infer.exported import ExportedModel
 from darknet_py.infer.predictor import Prediction, Predictor
 from darknet_py.media.drawing import draw_detections
 from darknet_py.media.images import IMAGE_SUFFIXES, DecodedImage, decode_image, image_size
 from darknet_py.media.window import Window
-from darknet_py.system.outputs import FRAMES_JSON, Outputs
-from darknet_py.system.progress import Advance, progress_bar
+from darknet_py.progress import Advance, progress_bar
 
 # Darknet prints each head's number in its own list of layer types, but none for [detection].
 _DARKNET_TYPE_NUMBERS = {Region: 27, TreeRegion: 27, Yolo: 28, GaussianYolo: 29}

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from darknet_py.cli.output.terminal import say
 from darknet_py.errors import DarknetError, excerpt
+from darknet_py.progress import progress_bar
 from darknet_py.projects.coco import get_coco
-from darknet_py.system.progress import progress_bar
 from darknet_py.weights.download import download_official
 from darknet_py.weights.official import OFFICIAL_FILES
 

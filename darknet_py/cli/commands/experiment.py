@@ -14,10 +14,10 @@ from darknet_py.cli.output.training import Display, ProgressBar
 from darknet_py.errors import DarknetError, Place, excerpt
 from darknet_py.experiments import ablation
 from darknet_py.experiments.presets import PRESETS, Variants
-from darknet_py.system.allocator import keep_freed_memory
-from darknet_py.system.files import atomic_write
-from darknet_py.system.outputs import TEXT, Outputs
-from darknet_py.system.paths import locate
+from darknet_py.files.io import atomic_write
+from darknet_py.files.outputs import TEXT, Outputs
+from darknet_py.files.paths import locate
+from darknet_py.processes.allocator import keep_freed_memory
 from darknet_py.train.config import TrainConfig
 from darknet_py.train.distributed.launch import train
 from darknet_py.train.trainer import TrainResult

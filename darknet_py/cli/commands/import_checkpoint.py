@@ -8,7 +8,7 @@ from darknet_py.cfg.plan import Plan
 from darknet_py.cli.output.terminal import say
 from darknet_py.cli.parser import size_overrides
 from darknet_py.errors import DarknetError, warn
-from darknet_py.system.outputs import WEIGHTS, Outputs
+from darknet_py.files.outputs import WEIGHTS, Outputs
 from darknet_py.weights.format import Weights
 from darknet_py.weights.importers.hugging_face import timm_file
 from darknet_py.weights.importers.timm import ARCHITECTURES, import_timm

@@ -17,14 +17,14 @@ from darknet_py.datasets.fates import IN_USE, Fate
 from darknet_py.datasets.fingerprints import Fingerprints
 from darknet_py.datasets.reading import Choices
 from darknet_py.errors import counted, excerpt
+from darknet_py.processes.allocator import keep_freed_memory
+from darknet_py.progress import progress_bar
 from darknet_py.projects.check.project import check_project
 from darknet_py.projects.init.ledger import Row
 from darknet_py.projects.init.options import InitOptions
 from darknet_py.projects.init.project import NewProject, init_project
 from darknet_py.projects.recipes.recipe import GUIDE
 from darknet_py.projects.unlisted import UNLISTED_IMAGES
-from darknet_py.system.allocator import keep_freed_memory
-from darknet_py.system.progress import progress_bar
 from darknet_py.weights.official import OFFICIAL_FILES, download_folder
 
 # `init` has just spoken of the images and the columns, and the cfg explains the recipe's keys.

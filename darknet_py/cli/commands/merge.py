@@ -8,8 +8,8 @@ from darknet_py.cfg.class_names import some_names
 from darknet_py.cli.output.terminal import say
 from darknet_py.cli.project import runtime_of
 from darknet_py.errors import counted
+from darknet_py.files.outputs import Outputs
 from darknet_py.infer.timing import pass_times
-from darknet_py.system.outputs import Outputs
 from darknet_py.weights.merging import merge_models, shared_layers
 from darknet_py.weights.model import load_model, model_stem, save_model
 

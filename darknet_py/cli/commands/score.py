@@ -19,9 +19,9 @@ from darknet_py.evaluate.recall import running_recall
 from darknet_py.evaluate.report.files import ReportFiles
 from darknet_py.evaluate.report.score import DetailedScore, evaluate_in_detail
 from darknet_py.evaluate.validation import load_validation_set
-from darknet_py.system.outputs import PICTURE, Outputs
-from darknet_py.system.paths import locate
-from darknet_py.system.progress import progress_bar
+from darknet_py.files.outputs import PICTURE, Outputs
+from darknet_py.files.paths import locate
+from darknet_py.progress import progress_bar
 
 
 def mean_ap(arguments: Namespace) -> int:

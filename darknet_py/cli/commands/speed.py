@@ -7,7 +7,7 @@ from darknet_py.cli.output.terminal import say
 from darknet_py.cli.parser import size_overrides
 from darknet_py.cli.project import runtime_of
 from darknet_py.infer.timing import pass_times
-from darknet_py.system.progress import progress_bar
+from darknet_py.progress import progress_bar
 from darknet_py.weights.model import load_network
 from darknet_py.weights.tools import random_weights
 

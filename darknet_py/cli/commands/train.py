@@ -14,9 +14,9 @@ from darknet_py.cli.parser import resume_command
 from darknet_py.errors import DarknetError
 from darknet_py.evaluate.mean_ap import Criteria
 from darknet_py.media.serving import MjpegBroadcast
+from darknet_py.processes.allocator import keep_freed_memory
+from darknet_py.processes.signals import HANG_UP, handling_signals, stop_signals
 from darknet_py.projects.unlisted import warn_of_unlisted_images
-from darknet_py.system.allocator import keep_freed_memory
-from darknet_py.system.signals import HANG_UP, handling_signals, stop_signals
 from darknet_py.train.config import TrainConfig, build_config
 from darknet_py.train.distributed.launch import train
 from darknet_py.weights.model import load_network

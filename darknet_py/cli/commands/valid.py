@@ -19,11 +19,11 @@ from darknet_py.evaluate.submission import (
     write_imagenet,
     write_voc,
 )
+from darknet_py.files.outputs import COCO_RESULTS, VOC_RESULTS, Outputs
 from darknet_py.infer.image_list import candidates_in_list
 from darknet_py.infer.predictor import SUBMITTED_THRESH, Predictor
 from darknet_py.media.images import Size
-from darknet_py.system.outputs import COCO_RESULTS, VOC_RESULTS, Outputs
-from darknet_py.system.progress import progress_bar
+from darknet_py.progress import progress_bar
 
 
 def run(arguments: Namespace) -> int:

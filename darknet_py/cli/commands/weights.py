@@ -8,7 +8,7 @@ from darknet_py.cfg.class_names import same_classes
 from darknet_py.cfg.comparison import difference
 from darknet_py.cli.output.terminal import say
 from darknet_py.errors import DarknetError
-from darknet_py.system.outputs import WEIGHTS, Outputs
+from darknet_py.files.outputs import WEIGHTS, Outputs
 from darknet_py.weights.format import Weights, write_weights
 from darknet_py.weights.model import load_model, save_weights
 from darknet_py.weights.official import or_downloaded

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from itertools import chain, repeat
 from pathlib import Path
 
-from darknet_py.system.files import atomic_write
+from darknet_py.files.io import atomic_write
 
 
 @contextmanager

@@ -8,9 +8,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from darknet_py.errors import DarknetError, warn
+from darknet_py.files.io import atomic_write, file_errors, make_folder, numbered_names
+from darknet_py.files.outputs import MARKED_PICTURE, PICTURE, Outputs, mark_jpeg, without_remedy
 from darknet_py.media.images import Pixels, encode_jpeg
-from darknet_py.system.files import atomic_write, file_errors, make_folder, numbered_names
-from darknet_py.system.outputs import MARKED_PICTURE, PICTURE, Outputs, mark_jpeg, without_remedy
 
 LATEST_PICTURE = Path("predictions.jpg")
 

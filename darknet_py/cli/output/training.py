@@ -12,7 +12,7 @@ from darknet_py.cli.output.terminal import SIGPIPE, discard_output, say
 from darknet_py.evaluate.mean_ap import Score
 from darknet_py.media.images import Size, encode_jpeg, load_image
 from darknet_py.media.serving import MjpegBroadcast
-from darknet_py.system.progress import Advance, progress_bar
+from darknet_py.progress import Advance, progress_bar
 from darknet_py.train.reporting.events import Callback, Evaluation, Iteration
 from darknet_py.train.reporting.progress import ProgressView
 

@@ -12,8 +12,8 @@ from darknet_py.cfg.net import Net
 from darknet_py.data.loading.shared_memory import SharedArray
 from darknet_py.data.loading.shrinking import decode_shrunk, least_size, shrunk_size
 from darknet_py.errors import DarknetError
+from darknet_py.files.io import StrPath, file_errors
 from darknet_py.media.images import Pixels, Size, upright_size
-from darknet_py.system.files import StrPath, file_errors
 
 _MOST_IMAGES = 20_000  # each one's header is read before training starts
 

@@ -5,8 +5,8 @@ import math
 import cv2
 
 from darknet_py.cfg.net import Net
+from darknet_py.files.io import StrPath
 from darknet_py.media.images import DecodedImage, Size, as_pixels, decode_image, upright_size
-from darknet_py.system.files import StrPath
 
 _LEAST_FACTOR = 1.5  # shrinking by less would save little, and leave edges jagged
 _LEAST_FACTOR_TO_HALVE = 3

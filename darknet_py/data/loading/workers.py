@@ -17,7 +17,7 @@ import numpy as np
 from darknet_py.data.loading.batches import MiniBatch, Request
 from darknet_py.data.loading.shared_memory import SharedArray
 from darknet_py.errors import DarknetError, warn
-from darknet_py.system.spawn import exit_with_parent, spawn
+from darknet_py.processes.spawn import exit_with_parent, spawn
 
 MakeBatch = Callable[[Request], MiniBatch]
 

@@ -11,7 +11,7 @@ from darknet_py.datasets.fates import Fate
 from darknet_py.datasets.folder import NOT_AN_ARRAY, Folder, sample_of
 from darknet_py.datasets.shapes import Outline, Shape, bounded, is_set, number, rectangle
 from darknet_py.errors import DarknetError, excerpt
-from darknet_py.system.documents import expecting, load_json
+from darknet_py.files.documents import expecting, load_json
 
 _OTHER_TASKS = re.compile("^(person_keypoints|panoptic|stuff|captions|labels|image_info)_")
 _WHOLE_NUMBER = re.compile(r"\s*(-?[0-9]{1,30})(\.0*)?\s*")

@@ -8,7 +8,7 @@ from darknet_py.datasets.annotations import Annotation, AnnotationFile, clean_na
 from darknet_py.datasets.folder import Folder
 from darknet_py.datasets.shapes import Outline, Shape, bounded, ellipse, is_set, number, rectangle
 from darknet_py.datasets.split_names import split_in
-from darknet_py.system.documents import expecting, load_xml
+from darknet_py.files.documents import expecting, load_xml
 
 _KINDS_WITHOUT_AREA = ("tag", "points", "polyline")
 

@@ -12,7 +12,7 @@ from darknet_py.datasets.fates import Fate
 from darknet_py.datasets.finder import is_picture, stem_of
 from darknet_py.datasets.folder import Folder
 from darknet_py.datasets.shapes import Outline, Shape, bounded, ellipse, number, rectangle
-from darknet_py.system.documents import expecting, load_json
+from darknet_py.files.documents import expecting, load_json
 
 Region = dict[str, Any]  # a result's `value`, with the image's original_width and original_height
 Version = tuple[Any, list[Region]]  # the rank and the regions of one annotation of an image

@@ -9,7 +9,7 @@ from darknet_py.datasets.fates import Fate
 from darknet_py.datasets.folder import NOT_AN_ARRAY, Folder
 from darknet_py.datasets.shapes import Outline, Shape, bounded, ellipse, is_set, number
 from darknet_py.errors import excerpt
-from darknet_py.system.documents import expecting, load_json
+from darknet_py.files.documents import expecting, load_json
 
 _KINDS_WITHOUT_AREA = ("point", "points", "line", "linestrip")
 # A mask's two points are the corners of its box.

@@ -14,7 +14,7 @@ from darknet_py.datasets.folder import Folder, path_from
 from darknet_py.datasets.split_lists import SplitList, read_list
 from darknet_py.datasets.split_names import plain_split
 from darknet_py.errors import DarknetError, excerpt, warn
-from darknet_py.system.documents import expecting, load_yaml
+from darknet_py.files.documents import expecting, load_yaml
 
 _SUFFIXES = (".yaml", ".yml")
 _USUAL_STEMS = ("data", "dataset")

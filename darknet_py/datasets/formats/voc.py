@@ -11,7 +11,7 @@ from darknet_py.datasets.annotations import Annotation, AnnotationFile, clean_na
 from darknet_py.datasets.fates import Fate
 from darknet_py.datasets.folder import Folder
 from darknet_py.datasets.shapes import Outline, bounded, is_set, number, rectangle
-from darknet_py.system.documents import load_xml
+from darknet_py.files.documents import load_xml
 
 
 def find(folder: Folder) -> list[Path]:

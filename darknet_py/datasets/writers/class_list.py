@@ -6,9 +6,9 @@ from pathlib import Path
 from darknet_py.cfg.class_names import are_numbers, matching_classes, some_names
 from darknet_py.cfg.data_file import load_names, read_names
 from darknet_py.errors import DarknetError, warn
-from darknet_py.system.documents import load_yaml
-from darknet_py.system.files import atomic_write
-from darknet_py.system.outputs import TEXT, Outputs
+from darknet_py.files.documents import load_yaml
+from darknet_py.files.io import atomic_write
+from darknet_py.files.outputs import TEXT, Outputs
 
 CLASS_LIST = "classes.txt"
 _LEVELS = 2  # as from labels/train up to the dataset's own folder

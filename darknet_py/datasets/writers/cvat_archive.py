@@ -6,8 +6,8 @@ from pathlib import Path
 from zipfile import ZipFile
 
 from darknet_py.errors import DarknetError, warn
-from darknet_py.system.files import atomic_write, read_lines
-from darknet_py.system.outputs import MARK, Kind, Outputs, starting_with
+from darknet_py.files.io import atomic_write, read_lines
+from darknet_py.files.outputs import MARK, Kind, Outputs, starting_with
 
 CVAT_ARCHIVE = Path("cvat_labels.zip")
 _KIND = Kind("a zip archive", rb"PK\x03\x04", starting_with(rb".{30}obj\.data# " + MARK.encode()))

@@ -20,8 +20,8 @@ from darknet_py.datasets.writers.cvat_archive import CVAT_ARCHIVE, write_cvat_ar
 from darknet_py.datasets.writers.label_lines import DECIMALS, label_lines
 from darknet_py.datasets.writers.unreviewed import note_unreviewed
 from darknet_py.errors import DarknetError, counted, warn
-from darknet_py.system.files import atomic_write, file_errors, make_folder, read_lines
-from darknet_py.system.outputs import TEXT, Outputs, without_remedy
+from darknet_py.files.io import atomic_write, file_errors, make_folder, read_lines
+from darknet_py.files.outputs import TEXT, Outputs, without_remedy
 
 OLD_LABELS = ".old-labels"  # hidden, so that nothing reads the copies in it as labels
 _SAME_OBJECT = 0.8  # the IoU above which boxes of two classes, joined from tiles, are one

@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 
 from darknet_py.errors import DarknetError
-from darknet_py.system.files import NOT_UTF8, file_errors, read_lines
+from darknet_py.files.io import NOT_UTF8, file_errors, read_lines
 
 NOTE_SUFFIX = ".unreviewed"
 HOW_TO_ACCEPT = f"correct them, or accept them by deleting the {NOTE_SUFFIX} file beside them"

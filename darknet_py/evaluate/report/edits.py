@@ -14,7 +14,7 @@ from darknet_py.data.labels import CLASS, Labels, read_labels
 from darknet_py.data.lists import label_to_write
 from darknet_py.evaluate.report.outcomes import ImageResult
 from darknet_py.evaluate.report.suspects import Suspect
-from darknet_py.system.files import read_lines
+from darknet_py.files.io import read_lines
 
 
 class Edit(NamedTuple):

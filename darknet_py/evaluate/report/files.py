@@ -8,9 +8,9 @@ from pathlib import Path
 from darknet_py.data.dataset import Dataset
 from darknet_py.data.lists import find_label
 from darknet_py.evaluate.report.score import JSON_FORMAT, DetailedScore
-from darknet_py.system.files import StrPath, atomic_write
-from darknet_py.system.outputs import JSON, Kind, Outputs, starting_with
-from darknet_py.system.progress import ProgressReporter, no_progress
+from darknet_py.files.io import StrPath, atomic_write
+from darknet_py.files.outputs import JSON, Kind, Outputs, starting_with
+from darknet_py.progress import ProgressReporter, no_progress
 
 _PAGE = Kind(
     "a web page",

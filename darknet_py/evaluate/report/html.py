@@ -28,8 +28,8 @@ from darknet_py.evaluate.report.pictures import (
 from darknet_py.evaluate.report.score import DetailedScore, Facts, tally
 from darknet_py.evaluate.report.suspects import Suspect
 from darknet_py.media.images import decode_image
-from darknet_py.system.progress import ProgressReporter
-from darknet_py.system.threads import prefetched_map
+from darknet_py.processes.threads import prefetched_map
+from darknet_py.progress import ProgressReporter
 
 # These keep the page small, however long the list is. The JSON has no such limits.
 _MOST_IMAGES, _MOST_SUSPECTS = 10_000, 2000

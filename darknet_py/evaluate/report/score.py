@@ -34,7 +34,7 @@ from darknet_py.evaluate.validation import ValidationSet, run_validation, truths
 from darknet_py.infer.image_list import Candidates
 from darknet_py.infer.predictor import Predictor
 from darknet_py.media.images import decode_image
-from darknet_py.system.progress import ProgressReporter, no_progress
+from darknet_py.progress import ProgressReporter, no_progress
 
 JSON_FORMAT, JSON_VERSION = "darknet-py map", 2
 

@@ -9,7 +9,7 @@ from filelock import FileLock
 from optuna.storages.journal import BaseJournalBackend
 
 from darknet_py.errors import DarknetError, Place
-from darknet_py.system.files import file_errors
+from darknet_py.files.io import file_errors
 
 DAMAGED = "it is damaged; move it away to begin the search again"
 _RECORD_START = b'{"op_code"'

@@ -18,9 +18,9 @@ from darknet_py.experiments.evolution.sampler import UniqueSampler, is_repeat
 from darknet_py.experiments.evolution.space import Hyperparameter, Values, overrides_of
 from darknet_py.experiments.hashes import inputs_hash, short_hash
 from darknet_py.experiments.trial import TrainFunction, metric_names, refuse_torchrun, run_trial
+from darknet_py.files.io import atomic_write, file_errors, make_folder
+from darknet_py.files.outputs import PICTURE, TEXT, Outputs
 from darknet_py.media.figures import write_png
-from darknet_py.system.files import atomic_write, file_errors, make_folder
-from darknet_py.system.outputs import PICTURE, TEXT, Outputs
 from darknet_py.train.config import TrainConfig
 from darknet_py.train.preflight import require_trainable
 

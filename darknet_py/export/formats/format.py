@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from darknet_py.cfg.plan import Plan
+from darknet_py.files.outputs import Kind
 from darknet_py.graph.interface import Interface
 from darknet_py.infer.backends.engine import Session
-from darknet_py.system.outputs import Kind
 
 
 class Converted(NamedTuple):

@@ -6,10 +6,10 @@ from tempfile import TemporaryDirectory
 from darknet_py.cfg.plan import Plan
 from darknet_py.errors import first_line
 from darknet_py.export.formats.format import Converted, Format
+from darknet_py.files.outputs import MARK, Kind, starting_with
 from darknet_py.graph.interface import Interface
 from darknet_py.infer.backends.openvino import openvino_session
 from darknet_py.infer.backends.telemetry import import_openvino
-from darknet_py.system.outputs import MARK, Kind, starting_with
 
 _XML = Kind(
     "an OpenVINO model",

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from darknet_py.infer.backends.backend import Backend, EngineOptions
 from darknet_py.infer.backends.telemetry import import_onnxruntime
-from darknet_py.system.cores import usable_cores
+from darknet_py.processes.cores import usable_cores
 
 if TYPE_CHECKING:
     from darknet_py.cfg.plan import Plan

@@ -10,7 +10,7 @@ from darknet_py.errors import warn
 from darknet_py.infer.backends.backend import Backend, EngineOptions
 from darknet_py.infer.backends.locks import in_forked_child, never_freed_after_fork
 from darknet_py.infer.backends.telemetry import import_openvino
-from darknet_py.system.cores import usable_cores
+from darknet_py.processes.cores import usable_cores
 
 if TYPE_CHECKING:
     from darknet_py.boxes.geometry import Floats

@@ -7,8 +7,8 @@ from typing import Protocol
 from darknet_py.boxes.geometry import Floats
 from darknet_py.infer.backends.engine import Session
 from darknet_py.infer.backends.locks import fork_safe_lock, in_forked_child, never_freed_after_fork
-from darknet_py.system.cores import usable_cores
-from darknet_py.system.threads import in_worker, raise_if_cancelled
+from darknet_py.processes.cores import usable_cores
+from darknet_py.processes.threads import in_worker, raise_if_cancelled
 
 # Each stream holds its own activations, and all take turns at Python's interpreter lock.
 _MOST_STREAMS = 16

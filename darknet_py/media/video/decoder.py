@@ -16,11 +16,11 @@ from av.video.reformatter import VideoReformatter
 from av.video.stream import VideoStream
 
 from darknet_py.errors import DarknetError, warn
+from darknet_py.files.io import file_errors
 from darknet_py.media.images import MAX_PIXELS, Pixels
 from darknet_py.media.video.damage import DamageCounter
 from darknet_py.media.video.frames import Frame, VideoSource, plausible_rate
 from darknet_py.media.video.network import PLAYLIST_FORMATS, TIMEOUT_SECONDS, open_url
-from darknet_py.system.files import file_errors
 
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg would draw the letters as a video
 _MOST_ERRORS_IN_A_ROW = 1000

@@ -7,11 +7,11 @@ from functools import partial
 from pathlib import Path
 
 from darknet_py.errors import DarknetError
+from darknet_py.files.io import StrPath
+from darknet_py.files.paths import locate
 from darknet_py.media.video.cameras import open_camera, open_pipeline
 from darknet_py.media.video.frames import VideoSource
 from darknet_py.media.video.live import LiveSource
-from darknet_py.system.files import StrPath
-from darknet_py.system.paths import locate
 
 
 def open_video(source: StrPath | int, insecure: bool = False) -> VideoSource:

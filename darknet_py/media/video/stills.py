@@ -7,10 +7,10 @@ from pathlib import Path
 import cv2
 
 from darknet_py.errors import DarknetError
+from darknet_py.files.paths import locate
 from darknet_py.media.images import as_pixels, decode_image
 from darknet_py.media.unreadable import ImageFaults
 from darknet_py.media.video.frames import Frame, VideoSource
-from darknet_py.system.paths import locate
 
 
 class ImageSequence(VideoSource):

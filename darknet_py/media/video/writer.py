@@ -17,11 +17,11 @@ from av.video.reformatter import VideoReformatter
 from av.video.stream import VideoStream
 
 from darknet_py.errors import DarknetError
+from darknet_py.files.io import Draft, draft_path
+from darknet_py.files.outputs import MARK, VIDEO
 from darknet_py.media.images import Pixels, Size, as_pixels, image_size
 from darknet_py.media.resize import letterboxed_size
 from darknet_py.media.video.frames import VideoSource
-from darknet_py.system.files import Draft, draft_path
-from darknet_py.system.outputs import MARK, VIDEO
 
 
 class _Encoder(NamedTuple):

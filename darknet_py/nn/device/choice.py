@@ -7,7 +7,7 @@ import torch
 
 from darknet_py.errors import DarknetError, excerpt, warn
 from darknet_py.nn.device.compute import PRECISIONS, Compute
-from darknet_py.system.gpu_driver import NvidiaGpu, nvidia_gpus
+from darknet_py.processes.gpu_driver import NvidiaGpu, nvidia_gpus
 
 _FIRST_WITH_BF16 = 8  # CUDA compute capability
 # PyTorch's builds, newest first: the driver that each needs, and the capabilities that it covers.

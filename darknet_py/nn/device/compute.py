@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from darknet_py.errors import is_out_of_memory
-from darknet_py.system.cores import usable_memory
+from darknet_py.processes.cores import usable_memory
 
 Key = TypeVar("Key")
 

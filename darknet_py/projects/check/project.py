@@ -21,17 +21,17 @@ from darknet_py.data.lists import read_image_list
 from darknet_py.data.tiles import as_trained
 from darknet_py.datasets.fingerprints import Fingerprints
 from darknet_py.errors import DarknetError, recoverable, warn
+from darknet_py.files.io import require_writable
+from darknet_py.files.outputs import PICTURE, Outputs
 from darknet_py.media.figures import write_png
 from darknet_py.media.images import write_image
+from darknet_py.progress import ProgressReporter, no_progress
 from darknet_py.projects.check.anchor_plot import anchors_figure
 from darknet_py.projects.check.boxes import check_anchor_fit, check_crowding, check_sizes
 from darknet_py.projects.check.findings import CheckResult, Split
 from darknet_py.projects.check.images import DistinctImages, check_images, check_overlap
 from darknet_py.projects.check.sample_sheet import sample_sheet
 from darknet_py.projects.unlisted import warn_of_unlisted_images
-from darknet_py.system.files import require_writable
-from darknet_py.system.outputs import PICTURE, Outputs
-from darknet_py.system.progress import ProgressReporter, no_progress
 from darknet_py.train.preflight import require_nothing_frozen, require_trainable
 from darknet_py.weights.format import read_weights
 from darknet_py.weights.model import load_network

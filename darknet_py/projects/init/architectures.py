@@ -8,9 +8,9 @@ from darknet_py.cfg.class_names import are_numbers, matching_classes, some_names
 from darknet_py.cfg.data_file import read_names
 from darknet_py.cfg.plan import Plan, load_plan
 from darknet_py.errors import DarknetError
+from darknet_py.files.paths import bundled_cfg, locate, names_checkpoint
 from darknet_py.projects.init.previous import PreviousProject
 from darknet_py.projects.init.record import InitRecord
-from darknet_py.system.paths import bundled_cfg, locate, names_checkpoint
 from darknet_py.weights.branch import first_part, late_branch, unfreezing_keys
 from darknet_py.weights.importers.yolov5 import import_yolov5
 from darknet_py.weights.model import COCO_NAMES, load_model

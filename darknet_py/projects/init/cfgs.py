@@ -10,6 +10,7 @@ from darknet_py.cfg.plan import Plan, load_plan
 from darknet_py.cfg.size_note import SIZE_KEYS, size_keys_of, with_size_note
 from darknet_py.data.anchors import better_anchors, box_sizes
 from darknet_py.errors import DarknetError, warn
+from darknet_py.files.io import numbered_names, read_lines
 from darknet_py.projects.init.architectures import Architecture, architecture_of
 from darknet_py.projects.init.options import InitOptions
 from darknet_py.projects.init.record import CfgRecord, InitRecord
@@ -17,7 +18,6 @@ from darknet_py.projects.layout import Files, digest_of, holds_other_lines
 from darknet_py.projects.recipes.job import Job, iterations_for
 from darknet_py.projects.recipes.recipe import FINETUNE, GUIDE, RECIPES, Recipe
 from darknet_py.projects.recipes.run_time import Stopwatch
-from darknet_py.system.files import numbered_names, read_lines
 
 _SIZE = {f"net.{name}" for name in SIZE_KEYS}
 _LENGTH = "net.max_batches"

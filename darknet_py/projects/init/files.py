@@ -11,12 +11,12 @@ from darknet_py.datasets.fates import SPLITS, Fate
 from darknet_py.datasets.folder import OUTPUT_FOLDERS
 from darknet_py.datasets.reading import DatasetImage
 from darknet_py.errors import counted, warn
+from darknet_py.files.io import make_folder, numbered_names, read_lines
 from darknet_py.projects.init.labels import Action, PlannedLabels
 from darknet_py.projects.init.names import Classes
 from darknet_py.projects.init.previous import PreviousProject, list_path
 from darknet_py.projects.init.record import InitRecord, save_record
 from darknet_py.projects.layout import Files, holds_lines, holds_other_lines, replace_lines
-from darknet_py.system.files import make_folder, numbered_names, read_lines
 
 
 class Written(NamedTuple):

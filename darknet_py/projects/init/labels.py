@@ -19,12 +19,12 @@ from darknet_py.datasets.fates import Fate
 from darknet_py.datasets.reading import DatasetImage, Inventory
 from darknet_py.datasets.writers.label_lines import label_lines
 from darknet_py.errors import DarknetError, counted, warn
+from darknet_py.files.io import read_lines
 from darknet_py.projects.init.names import Classes
 from darknet_py.projects.init.options import InitOptions
 from darknet_py.projects.init.previous import PreviousProject
 from darknet_py.projects.init.record import ImageRecord
 from darknet_py.projects.layout import digest_of
-from darknet_py.system.files import read_lines
 
 _EMPTY = digest_of([])
 

@@ -12,12 +12,12 @@ from darknet_py.datasets.annotations import clean_name
 from darknet_py.datasets.fates import SPLITS, Fate
 from darknet_py.datasets.reading import DatasetImage, Inventory
 from darknet_py.errors import DarknetError, DarknetWarning, counted, warn
+from darknet_py.files.io import read_lines
 from darknet_py.projects.init.architectures import load_architecture
 from darknet_py.projects.init.previous import PreviousProject, list_path
 from darknet_py.projects.init.record import STEM, CfgRecord, ImageRecord, InitRecord
 from darknet_py.projects.layout import digest_of
 from darknet_py.projects.recipes import guide
-from darknet_py.system.files import read_lines
 
 
 def find_unrecorded(root: Path) -> InitRecord | None:

@@ -12,8 +12,8 @@ from darknet_py.datasets.fates import IN_USE, SPLITS, Fate
 from darknet_py.datasets.folder import Folder, path_from
 from darknet_py.datasets.reading import DatasetImage
 from darknet_py.datasets.split import History, Placement
+from darknet_py.files.paths import locate_own
 from darknet_py.projects.init.record import RECORD_NAME, ImageRecord, InitRecord
-from darknet_py.system.paths import locate_own
 from darknet_py.weights.record import RECORD_ENDING
 
 Records = dict[str, ImageRecord]  # by the image's name

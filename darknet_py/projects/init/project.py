@@ -15,6 +15,7 @@ from darknet_py.datasets.reading import Choices, Inventory, read_images
 from darknet_py.datasets.source import read_source
 from darknet_py.datasets.split import require_both_splits, split_dataset, unfit_to_validate
 from darknet_py.errors import DarknetError
+from darknet_py.files.io import file_errors
 from darknet_py.projects.init import files, previous
 from darknet_py.projects.init.architectures import (
     Architecture,
@@ -32,7 +33,6 @@ from darknet_py.projects.init.rounds import Round, latest_rounds, record_earlier
 from darknet_py.projects.recipes.job import Job
 from darknet_py.projects.recipes.mirroring import sided_class
 from darknet_py.projects.recipes.run_time import Stopwatch
-from darknet_py.system.files import file_errors
 
 
 class NewProject(NamedTuple):

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from darknet_py.datasets.fates import Fate
 from darknet_py.errors import DarknetError
+from darknet_py.files.documents import expecting, load_json
+from darknet_py.files.io import atomic_write
 from darknet_py.projects.recipes.recipe import RECIPES
-from darknet_py.system.documents import expecting, load_json
-from darknet_py.system.files import atomic_write
 
 RECORD_NAME = "darknet-py-init.json"
 STEM = r"[\w-]{1,240}"  # what the names of a project's files start with

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from darknet_py.cfg.class_names import same_classes, some_names
 from darknet_py.cfg.comparison import anchors_of
 from darknet_py.cfg.plan import Plan
-from darknet_py.system.paths import names_checkpoint
+from darknet_py.files.paths import names_checkpoint
 from darknet_py.train.checkpoint.state import State
 from darknet_py.train.config import TrainConfig
 from darknet_py.weights.format import CURRENT_VERSION, Weights, read_seen

@@ -14,7 +14,7 @@ from darknet_py.cfg.data_file import DataFile
 from darknet_py.cfg.plan import Plan
 from darknet_py.datasets.fingerprints import Fingerprints
 from darknet_py.errors import DarknetError
-from darknet_py.system.files import StrPath, file_errors, require_writable
+from darknet_py.files.io import StrPath, file_errors, require_writable
 from darknet_py.weights.backups import DATED_FOLDER
 from darknet_py.weights.format import read_seen
 from darknet_py.weights.record import Record

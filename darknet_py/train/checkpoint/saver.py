@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from darknet_py.cfg.plan import Plan
 from darknet_py.errors import Diverged, warn
-from darknet_py.system.files import atomic_write, make_folder
+from darknet_py.files.io import atomic_write, make_folder
 from darknet_py.train.checkpoint.folder import BackupFolder
 from darknet_py.train.checkpoint.state import State, save_with_state
 from darknet_py.weights.format import Weights, encode_weights

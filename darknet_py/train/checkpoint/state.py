@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet_py.errors import DarknetError, warn
-from darknet_py.system.files import atomic_write, file_errors, rename_durably
+from darknet_py.files.io import atomic_write, file_errors, rename_durably
 from darknet_py.train.fast.paths import FastPaths
 
 _VERSION = 3

@@ -16,8 +16,8 @@ from torch import distributed as dist
 
 from darknet_py.errors import DarknetError, DarknetWarning, Diverged
 from darknet_py.nn.device.choice import choose_compute
-from darknet_py.system.allocator import keep_freed_memory
-from darknet_py.system.spawn import exit_with_parent, spawn
+from darknet_py.processes.allocator import keep_freed_memory
+from darknet_py.processes.spawn import exit_with_parent, spawn
 from darknet_py.train.config import TrainConfig
 from darknet_py.train.distributed.ranks import LostContact, Ranks
 from darknet_py.train.host import process_settings

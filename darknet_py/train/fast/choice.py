@@ -14,7 +14,7 @@ from darknet_py.cfg import layers
 from darknet_py.cfg.layer import Layer, value_count
 from darknet_py.cfg.plan import Plan
 from darknet_py.nn.device.compute import Compute
-from darknet_py.system.cores import usable_memory
+from darknet_py.processes.cores import usable_memory
 from darknet_py.train.fast.paths import FastPaths
 from darknet_py.train.schedule import random_sizes
 

@@ -8,7 +8,7 @@ import torch
 
 from darknet_py.errors import DarknetError, first_line, option, warn
 from darknet_py.nn.device.checking import warn_of_dropping
-from darknet_py.system.signals import shielding_subprocesses
+from darknet_py.processes.signals import shielding_subprocesses
 from darknet_py.train.fast.check import PathCheck
 from darknet_py.train.fast.passes import FastPasses
 from darknet_py.train.fast.paths import PATH_NAMES, PLAIN, FastPaths

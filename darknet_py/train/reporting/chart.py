@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from darknet_py.cfg.net import Net
 from darknet_py.cfg.plan import Plan
 from darknet_py.errors import DarknetError, warn
+from darknet_py.files.io import atomic_write
+from darknet_py.files.outputs import PICTURE, Outputs
 from darknet_py.media.figures import encode_png
-from darknet_py.system.files import atomic_write
-from darknet_py.system.outputs import PICTURE, Outputs
 from darknet_py.train.reporting.history import History
 
 _MOST_POINTS = 4000

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from darknet_py.evaluate.mean_ap import Score
 from darknet_py.infer.classification import Accuracy
 from darknet_py.media.images import Size
-from darknet_py.system.progress import Advance, no_progress
+from darknet_py.progress import Advance, no_progress
 
 
 class Iteration(NamedTuple):

@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 
-from darknet_py.system.progress import Advance
-from darknet_py.system.signals import handling_signals
+from darknet_py.processes.signals import handling_signals
+from darknet_py.progress import Advance
 from darknet_py.train.reporting.events import Callback, Evaluation, Iteration
 
 OnIteration = Callable[[Iteration], object]

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from darknet_py.detections import Detections
 from darknet_py.errors import DarknetError, warn
+from darknet_py.files.outputs import PICTURE, Outputs
 from darknet_py.media.drawing import draw_detections
 from darknet_py.media.images import write_image
-from darknet_py.system.outputs import PICTURE, Outputs
 from darknet_py.train.loader import IterationBatch
 from darknet_py.train.tasks import Task
 

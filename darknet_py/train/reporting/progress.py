@@ -11,7 +11,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.table import Column
 
 from darknet_py.evaluate.mean_ap import Score
-from darknet_py.system.progress import Advance, progress_bar
+from darknet_py.progress import Advance, progress_bar
 from darknet_py.train.reporting.events import Callback, Evaluation, Iteration
 
 _SECONDS_BETWEEN_LINES = 10

@@ -13,8 +13,8 @@ from darknet_py.cfg.layers.weighted import BATCH_NORM_EPSILON
 from darknet_py.cfg.net import MAX_SIDE
 from darknet_py.cfg.plan import parse_plan
 from darknet_py.errors import DarknetError, excerpt, first_line
-from darknet_py.system.documents import expecting, load_json
-from darknet_py.system.files import read_bytes
+from darknet_py.files.documents import expecting, load_json
+from darknet_py.files.io import read_bytes
 from darknet_py.weights.importers.pickles import plain_excerpt
 from darknet_py.weights.importers.yolov5 import ImportedModel
 from darknet_py.weights.importers.yolov5_layers import Arrays

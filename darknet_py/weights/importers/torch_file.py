@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet_py.errors import DarknetError
-from darknet_py.system.files import file_errors
+from darknet_py.files.io import file_errors
 from darknet_py.weights.importers.pickles import Global, PickleReader, StandIn, plain_excerpt
 
 MAX_FILE_BYTES = 4 * 2**30  # YOLOv5x6 with Adam's state has under 2 GB

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from darknet_py.evaluate.report.html import render_page
-from darknet_py.system.progress import no_progress
+from darknet_py.progress import no_progress
 from tests.evaluate.report.scenes import A, B, C, random_scenes, scored, write_images, write_labels
 from tests.evaluate.report.test_page import MARKUP
 from tests.evaluate.report.test_suspects import CLEAN, FOUND

@@ -12,7 +12,7 @@ from PIL import Image
 
 from darknet_py.evaluate.report import html
 from darknet_py.evaluate.report.pictures import boxes_in_view, close_up, most_wanted
-from darknet_py.system.progress import no_progress
+from darknet_py.progress import no_progress
 from tests.evaluate.report.scenes import A, B, random_scenes, scored, write_images
 
 MARKUP = ["</script><script>alert(1)</script>", "\"'><img src=x onerror=alert(1)>", "<!--{{ 7 }}"]

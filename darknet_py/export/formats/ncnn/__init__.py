@@ -8,9 +8,9 @@ from darknet_py.cfg.plan import Plan
 from darknet_py.export.formats.format import Converted, Format
 from darknet_py.export.formats.ncnn.nodes import read_nodes
 from darknet_py.export.formats.ncnn.translation import translate
+from darknet_py.files.outputs import JSON, MARK, Kind, starting_with
 from darknet_py.graph.interface import Interface
 from darknet_py.infer.exported_files import NcnnSession
-from darknet_py.system.outputs import JSON, MARK, Kind, starting_with
 
 _PARAM = Kind("an ncnn model", rb"7767517\s", starting_with(rb".*" + MARK.encode()))
 _METADATA = JSON._replace(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from darknet_py.boxes.geometry import Floats
-from darknet_py.system.outputs import MARK
+from darknet_py.files.outputs import MARK
 
 # ncnn numbers each kind of layer's settings, and its docs/developer-guide/operators.md names them.
 Settings = Mapping[int, float | Sequence[float]]

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from darknet_py import DarknetError, DarknetWarning
-from darknet_py.system.progress import no_progress
+from darknet_py.progress import no_progress
+from tests.files.full_disk import files_limited_to
+from tests.files.servers import DROP, STALL, STATUS, unreliable_server
 from tests.support import linux_only
-from tests.system.full_disk import files_limited_to
-from tests.system.servers import DROP, STALL, STATUS, unreliable_server
 
 CONTENT = np.random.default_rng(0).bytes(300_000)
 FILE, INCOMPLETE = Path("file.bin"), Path("file.bin.incomplete")
@@ -21,11 +21,11 @@ retrying = pytest.mark.filterwarnings("ignore:.*trying again")
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr("darknet_py.system.transfer._RETRY_PAUSES", (0, 0))
+    monkeypatch.setattr("darknet_py.files.transfer._RETRY_PAUSES", (0, 0))
 
 
 def download(url, content=CONTENT, progress=no_progress):
-    from darknet_py.system.transfer import Expected, fetch
+    from darknet_py.files.transfer import Expected, fetch
 
     def fault_of(path):
         return None if path.read_bytes() == content else "is wrong"
@@ -51,7 +51,7 @@ def test_it_resumes_after_each_break_for_as_long_as_it_gets_further(states_lengt
 
 
 def test_it_resumes_after_a_stall(monkeypatch):
-    monkeypatch.setattr("darknet_py.system.transfer._STALL_SECONDS", 0.5)
+    monkeypatch.setattr("darknet_py.files.transfer._STALL_SECONDS", 0.5)
     with (
         unreliable_server(CONTENT, [(STALL, 1234)]) as server,
         pytest.warns(DarknetWarning, match=r"sent nothing for 0\.5 s"),
@@ -104,7 +104,7 @@ def test_it_stops_at_the_known_size(states_length):
 
 @pytest.mark.parametrize("is_size_exact", [True, False])
 def test_a_login_page_does_not_replace_what_has_come(is_size_exact):
-    from darknet_py.system.transfer import Expected, fetch
+    from darknet_py.files.transfer import Expected, fetch
 
     INCOMPLETE.write_bytes(CONTENT[:5000])
     with (

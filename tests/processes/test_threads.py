@@ -3,7 +3,7 @@ from concurrent.futures import Future
 
 import pytest
 
-from darknet_py.system.threads import in_background, prefetched_map
+from darknet_py.processes.threads import in_background, prefetched_map
 
 
 def test_results_keep_their_order():

@@ -17,8 +17,8 @@ from filelock import FileLock
 from requests.adapters import HTTPAdapter
 
 from darknet_py.errors import DarknetError, warn
-from darknet_py.system.files import file_errors, rename_durably
-from darknet_py.system.progress import ProgressReporter
+from darknet_py.files.io import file_errors, rename_durably
+from darknet_py.progress import ProgressReporter
 
 _STALL_SECONDS = 30
 _RETRY_PAUSES = (0.5, 1, 2, 4, 8)  # seconds; the series starts again whenever the file has grown

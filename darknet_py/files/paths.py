@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from darknet_py.errors import DarknetError, excerpt, suggestion
-from darknet_py.system.files import StrPath
+from darknet_py.files.io import StrPath
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries cfg/ and data/ inside the package; a checkout has them beside it.

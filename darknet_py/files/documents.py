@@ -10,7 +10,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from darknet_py.errors import DarknetError, Place
-from darknet_py.system.files import NOT_UTF8, read_bytes, read_lines
+from darknet_py.files.io import NOT_UTF8, read_bytes, read_lines
 
 MAX_JSON_BYTES = 2**30  # COCO's own largest file has 448 MB
 MAX_XML_BYTES = 2**28

@@ -10,7 +10,7 @@ from multiprocessing.process import BaseProcess
 from types import ModuleType
 from typing import Any
 
-from darknet_py.system.signals import ignore_stop_signals, shielding_subprocesses
+from darknet_py.processes.signals import ignore_stop_signals, shielding_subprocesses
 
 _STARTING = threading.Lock()
 

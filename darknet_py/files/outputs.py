@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from darknet_py.errors import DarknetError, option
-from darknet_py.system.files import StrPath, file_errors, make_folder, require_writable
+from darknet_py.files.io import StrPath, file_errors, make_folder, require_writable
 
 MARK = "darknet-py"  # in a picture's or a video's comment, it tells our outputs from originals
 _START_BYTES = 4096

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from darknet_py.system.cores import visible_cores
+from darknet_py.processes.cores import visible_cores
 
 _POLL_SECONDS = 0.1
 # Shares of the time in which the training thread was ready to run, but had no core. Our own

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from darknet_py import DarknetError
+from darknet_py.files import io, outputs
+from darknet_py.files.io import atomic_write
+from darknet_py.files.outputs import Outputs, mark_jpeg
 from darknet_py.media.images import encode_jpeg, read_image
-from darknet_py.system import files, outputs
-from darknet_py.system.files import atomic_write
-from darknet_py.system.outputs import Outputs, mark_jpeg
 from tests.support import PARITY, posix_only
 
 JPEG = encode_jpeg(np.full((8, 8, 3), 99, np.uint8))
@@ -118,7 +118,7 @@ def test_a_save_waits_for_a_scanner_that_holds_the_file(monkeypatch, refusals, c
             raise PermissionError(13, "Access is denied")
         replace(source, target)
 
-    monkeypatch.setattr(files, "_RENAME_PAUSES", (0, 0))
+    monkeypatch.setattr(io, "_RENAME_PAUSES", (0, 0))
     monkeypatch.setattr(Path, "replace", held)
     if content == b"new":
         save(existing(b"old"), b"new")

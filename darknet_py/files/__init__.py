@@ -1,0 +1,1 @@
+"""Finding, reading, writing and fetching files, whatever they hold."""

@@ -1,1 +1,0 @@
-"""The operating system: files, signals, threads, memory and progress bars."""
