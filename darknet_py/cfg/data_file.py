@@ -77,8 +77,8 @@ class DataFile:
         if longest_name > _MAX_NAME_BYTES or len(os.fsencode(path)) > _MAX_PATH_BYTES:
             raise DarknetError(f"{key}={excerpt(entry.value)} is too long for a path", entry.place)
         # Making /content/drive/x on a machine where it is not mounted would hide the files.
-        is_rooted = path.is_absolute() or PureWindowsPath(str(path)).is_absolute()
-        if is_rooted and not Path(*path.parent.parts[:3]).exists():
+        # That path is not absolute on Windows, nor is C:\x elsewhere, but both have a root.
+        if PureWindowsPath(path).root and not Path(*path.parent.parts[:3]).exists():
             cause = f"{key}={entry.value} seems to be on another machine; make it or change it"
             raise DarknetError(cause, entry.place)
         return path
