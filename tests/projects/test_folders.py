@@ -8,6 +8,7 @@ any further test.
 import json
 import re
 import shutil
+from inspect import isfunction
 from pathlib import Path
 
 import pytest
@@ -150,6 +151,21 @@ def roboflow_one_class(f):
     return {"train": 10, "valid": 5, "names": ["ball"]}
 
 
+def cvat_coco_with_a_skeleton(f):
+    """A joint may be named like a class. A label that is merely unused stays a class."""
+    labels = [("ball", ""), ("pose", ""), ("ball", "pose"), ("knee", "pose"), ("bat", "")]
+    categories = [{"id": n, "name": x, "supercategory": y} for n, (x, y) in enumerate(labels, 1)]
+    f.coco("annotations/instances_default.json", f.images("images/{}.jpg", 10, None), categories)
+    return {"boxes": 10, "names": ["ball", "bat"]}
+
+
+def coco_with_an_unused_class_in_a_family(f):
+    labels = [("ball", "toy"), ("bat", "toy"), ("toy", "")]
+    categories = [{"id": n, "name": x, "supercategory": y} for n, (x, y) in enumerate(labels, 1)]
+    f.coco("boxes.json", f.images("images/{}.jpg", 10, None), categories)
+    return {"names": ["ball", "bat"]}
+
+
 def polygons(f):
     f.exported("train: ../train/images\nval: ../valid/images\nnames: [ball]\n", BOX + POLYGON)
     return {"train": 10, "valid": 5, "boxes": 30}
@@ -203,37 +219,21 @@ def voc_difficult_unspecified(f):
     return {"total": 10, "boxes": 10}
 
 
-EXPECTATIONS = {"train", "valid", "total", "boxes", "names", "says", "error", "holds"}
-CASES = [
-    grown,
-    stale_list,
-    two_orders_of_names,
-    split_in_folder_names,
-    copies,
-    other_image_kinds,
-    cvat_subsets,
-    cvat_ultralytics,
-    cvat_voc,
-    cvat_masks,
-    cvat_xml,
-    labelme,
-    roboflow_one_class,
-    polygons,
-    keypoints,
-    moved_yaml,
-    validation_key,
-    coco_files_named_unlike,
-    coco_numbers_as_text,
-    coco_namesake_of_a_missing_image,
-    voc_lists,
-    voc_difficult_unspecified,
-]
+# Every function above is a case, so that none can be forgotten.
+CASES = [x for x in list(globals().values()) if isfunction(x) and x.__module__ == __name__]
+EXPECTATIONS = {"train", "valid", "total", "boxes", "names", "says", "holds"}
+
+
+@pytest.mark.parametrize("want", [{}, {"totl": 10}, {"error": "crowd", "total": 10}, {"total": 9}])
+def test_a_mistyped_expectation_fails(want):
+    with pytest.raises(AssertionError):
+        test_a_folder_as_people_leave_it(lambda f: voc_difficult_unspecified(f) and want)
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_folder_as_people_leave_it(case):
     want = case(f := Dataset())
-    assert want and want.keys() <= EXPECTATIONS
+    assert want.keys() == {"error"} or set() < want.keys() <= EXPECTATIONS
     if "error" in want:
         before = f.contents()
         with pytest.raises(DarknetError, match=want["error"]):

@@ -87,15 +87,19 @@ def _value(id_: str) -> tuple[int, int | str]:
 
 def _names_by_id(categories: Any, id_of: _Ids, used: set[str], path: Path) -> dict[str, str]:
     """In the order of the ids."""
+    boxed = [one for one in categories if id_of(one["id"]) in used]
+    unboxed = [one for one in categories if id_of(one["id"]) not in used]
     # Roboflow adds a parent of all categories, which has no boxes and may be named like one.
-    parents = {str(one.get("supercategory")) for one in categories}
-    by_id = {
-        id_of(one["id"]): one["name"]
-        for one in categories
-        if id_of(one["id"]) in used
-        or str(one["name"]) not in parents
-        or one.get("supercategory") == one["name"]
-    }
+    parents = {_parent(one) for one in categories}
+    # CVAT lists a skeleton's joints under it. Its own labels have an empty parent.
+    skeletons = {str(one["name"]) for one in categories if _parent(one) == ""}
+    skeletons -= set(map(_parent, boxed))
+
+    def is_class(one: Any) -> bool:
+        name = str(one["name"])
+        return _parent(one) == name or not (name in parents or _parent(one) in skeletons)
+
+    by_id = {id_of(one["id"]): one["name"] for one in (*boxed, *filter(is_class, unboxed))}
     ids = sorted(by_id, key=_value)
     # If boxes count from 0 and categories from 1, or the reverse, every box has the wrong class.
     if (unknown := used - {*ids}) and not used >= {*ids[:1], *ids[-1:]}:
@@ -104,6 +108,10 @@ def _names_by_id(categories: Any, id_of: _Ids, used: set[str], path: Path) -> di
     names = clean_names(map(by_id.get, ids), path)
     uses = Counter(names)
     return {id_: x if uses[x] == 1 else f"{x} {id_}" for id_, x in zip(ids, names, strict=True)}
+
+
+def _parent(category: Any) -> str:
+    return str(category.get("supercategory"))
 
 
 def _file_name(image: Any) -> str:
