@@ -11,7 +11,12 @@ from darknet_py.boxes.geometry import Floats
 from darknet_py.data.faults import BAD_FILES, BAD_LABELS, log_faults
 from darknet_py.data.label_rows import ExtraColumns
 from darknet_py.data.labels import read_labels
-from darknet_py.data.lists import find_label, read_image_list, require_a_readable_image
+from darknet_py.data.lists import (
+    find_label,
+    is_among_negatives,
+    read_image_list,
+    require_a_readable_image,
+)
 from darknet_py.data.loading.shared_memory import SharedArray, SharedPaths
 from darknet_py.errors import DarknetError, warn
 from darknet_py.media.images import Pixels, Size, decode_image, upright_size
@@ -58,7 +63,7 @@ class LabelScan:
 
     dataset: Dataset
     absent: list[Path]  # images
-    unlabelled: list[Path]  # where their label files should be
+    unlabelled: list[Path]  # where their label files should be; negatives need none
     label_files: int
     errors: list[DarknetError]  # lines that were left out
     doubtful: list[DarknetError]  # boxes that training skips or clips
@@ -83,7 +88,7 @@ def scan_labels(
 ) -> LabelScan:
     """Reads every label file of `images`, which `source` lists. Nothing is raised or logged."""
     absent, unlabelled, errors, doubtful, truths = [], [], [], [], []
-    label_files = faulty_files = 0
+    label_files, faulty_files, labelled_folders = 0, 0, set()
     none, extra = np.zeros((0, 5), np.float32), ExtraColumns()
     with progress("Reading labels", len(images)) as advance:
         for image in images:
@@ -96,9 +101,17 @@ def scan_labels(
             truths.append(labels.truths if labels else none)
             if labels:
                 label_files, faulty_files = label_files + 1, faulty_files + bool(labels.errors)
+                labelled_folders.update([image.parent] if len(labels.truths) else [])
                 errors += labels.errors
                 doubtful += labels.doubtful
             advance()
+    root = source.parent.as_posix()
+    unlabelled = [
+        path
+        for path in unlabelled
+        if path.parent in labelled_folders
+        or not is_among_negatives(path.as_posix().removeprefix(root))
+    ]
     dataset = Dataset(source, images, truths)
     return LabelScan(dataset, absent, unlabelled, label_files, errors, doubtful, faulty_files)
 

@@ -17,6 +17,8 @@ MAX_LIST_BYTES = 256 * 2**20
 LIST_SUFFIXES = (".txt", ".list", ".lst")
 _SAME_NUMBER = 1e-4  # label files may be written with four decimals
 _DARKNET_FOLDERS = re.compile(r"(?<![^/])(?:images(?=/(?:train|val)201[47]/)|JPEGImages(?=/))")
+# Any other folder without labels may hold masks, charts or originals, which do show the objects.
+_NEGATIVES = re.compile(r"(?i)(?<![a-z])(neg|negatives?|backgrounds?|empty)(?![a-z]).*/")
 
 
 def read_image_list(path: Path) -> list[Path]:
@@ -101,6 +103,11 @@ def require_a_readable_image(images: list[Path], source: Path) -> None:
         f"or from this file\n  {first_error}",
         source,
     )
+
+
+def is_among_negatives(name: str) -> bool:
+    """Whether an image's path from its dataset's folder says that it shows no objects."""
+    return bool(_NEGATIVES.search(name))
 
 
 def find_label(image: Path) -> Path | None:

@@ -11,7 +11,7 @@ from darknet_py.cfg.data_file import MAX_CLASSES
 from darknet_py.data.dataset import TOLERATED_SHARE
 from darknet_py.data.label_rows import ExtraColumns
 from darknet_py.data.labels import Labels, read_labels
-from darknet_py.data.lists import find_label, label_to_write
+from darknet_py.data.lists import find_label, is_among_negatives, label_to_write
 from darknet_py.datasets.annotations import Annotation
 from darknet_py.datasets.boxes import place_boxes
 from darknet_py.datasets.fates import Fate
@@ -24,8 +24,6 @@ from darknet_py.datasets.split_lists import SplitList, find_lists
 from darknet_py.errors import DarknetError, counted, warn
 
 _MOST_CROWDS = 0.05  # in COCO itself, one box in a hundred is a crowd
-# Any other folder without labels may hold masks, charts or originals, which do show the objects.
-_NEGATIVES = re.compile(r"(?i)(?<![a-z])(neg|negatives?|backgrounds?|empty)(?![a-z]).*/")
 
 
 class Choices(NamedTuple):
@@ -196,7 +194,7 @@ def _fates_without_labels(
     fates, assumed = {}, []
     for one in (bare := [one for one in images if not (one.label_file or one.left_out)]):
         is_among_labelled = one.path.parent in folders or one.path in in_splits
-        is_set_aside = choice == "empty" and _NEGATIVES.search(one.name)
+        is_set_aside = choice == "empty" and is_among_negatives(one.name)
         if one.path in withheld:
             fates[one.path] = Fate.TEST
         elif one.path in in_use and choice != "skip":

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from darknet_py import DarknetError
-from tests.projects.datasets import Dataset
+from darknet_py.data.dataset import load_dataset
+from tests.projects.datasets import BOX, Dataset
 from tests.projects.test_formats import region
 from tests.support import edit
 
@@ -99,6 +100,18 @@ def test_a_folder_without_labels_counts_as_empty_only_if_its_name_says_so(f):
     for _ in range(2):
         ledger = f.init()
         assert (ledger["train"][0], ledger["unlabelled"], f.warnings) == (8, (2, 0), "")
+
+
+def test_negatives_need_no_label_files(darknet):
+    f = Dataset("empty_shelves")
+    f.voc(5), f.images("negatives/n{}.jpg", 5, None)
+    f.init(unlabelled="empty")
+    check = f"check {f.project.data} {f.project.cfg} -quick"
+    assert "counts as empty" not in darknet(check).out
+    assert len(load_dataset(f.root / "empty_shelves_train.txt", 1)) == 8  # a warning would raise
+    # A folder with boxes is not one of negatives, whatever it is called.
+    f.text(min(x for x in f.listed("train") if "neg" in x).replace(".jpg", ".txt"), BOX)
+    assert "counts as empty" in darknet(check).out
 
 
 def test_names_that_differ_only_in_their_spelling_get_a_warning(f):
