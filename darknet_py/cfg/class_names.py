@@ -2,25 +2,21 @@
 
 import re
 from collections.abc import Callable, Sequence
-from difflib import SequenceMatcher
 
 from darknet_py.errors import excerpt
 
-_LEAST_SIMILARITY = 0.75  # one wrong letter in four
 # Darknet's list of COCO's classes has VOC's words for these.
 _COCO_SYNONYMS = {
     "motorbike": "motorcycle", "aeroplane": "airplane", "sofa": "couch", "tvmonitor": "tv",
 }  # fmt: skip
 
 
-def matching_classes(
-    names: Sequence[str], others: Sequence[str], respelt: bool = True
-) -> dict[int, int]:
+def matching_classes(names: Sequence[str], others: Sequence[str]) -> dict[int, int]:
     """For the number of each class in `names` that `others` has too, its number there.
 
-    Case and punctuation do not count. With `respelt`, neither does a slip of one letter in a name
-    that has kept its place; anywhere else, a goat would be taken for a boat. A list of mere numbers
-    says nothing about its classes, so it agrees with any other.
+    Case and the gaps between words do not count. Every letter does, as nothing tells a corrected
+    slip from a boat that has become a goat. A list of mere numbers says nothing about its classes,
+    so it agrees with any other.
     """
     if are_numbers(names) or are_numbers(others):
         return {number: number for number in range(min(len(names), len(others)))}
@@ -34,10 +30,6 @@ def matching_classes(
         for number, name in enumerate(names):
             if number not in matches and free.get(form(name)):
                 matches[number] = free[form(name)].pop()
-    taken = set(matches.values())
-    for number, (name, other) in enumerate(zip(names, others, strict=False) if respelt else ()):
-        if number not in matches and number not in taken and _is_respelt(name, other):
-            matches[number] = number
     return matches
 
 
@@ -64,14 +56,7 @@ def some_names(names: Sequence[str]) -> str:
 
 
 def _plain(name: str) -> str:
-    plain = re.sub(r"(?<=\w)[\s_-]+(?=\w)", "", name).casefold()
+    """A gap between two digits stays, or size 1-2 would be size 12."""
+    spaced = re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", name)
+    plain = re.sub(r"(?<!\d) | (?!\d)", "", spaced).casefold()
     return _COCO_SYNONYMS.get(plain, plain)
-
-
-def _is_respelt(name: str, other: str) -> bool:
-    """A longer name, such as no_mask for mask, or another digit, makes another class."""
-    name, other = _plain(name), _plain(other)
-    if abs(len(name) - len(other)) > 1 or re.findall(r"\d", name) != re.findall(r"\d", other):
-        return False
-    is_similar = SequenceMatcher(None, name, other).ratio() >= _LEAST_SIMILARITY
-    return is_similar or sorted(name) == sorted(other)

@@ -143,7 +143,7 @@ def _require_mergeable(first: Model[Weights], second: Model[Weights]) -> None:
         if theirs != ours:
             cause = f"it has {name}={ours}, but {other} has {name}={theirs}; {_REMEDY}"
             raise DarknetError(cause, where)
-    if both := matching_classes(second.names, first.names, respelt=False):
+    if both := matching_classes(second.names, first.names):
         twice = some_names([second.names[number] for number in both])
         cause = f"{other} finds {twice} too; train the second model only on the new classes"
         raise DarknetError(cause, where)

@@ -77,9 +77,16 @@ def test_overrides_an_edited_size_and_a_corrected_name_still_work(darknet, train
     rewrite_cfg("net.width=64", "yolo.anchors=1,2,3,4,5,6,7,8,9,10,11,12")
     assert boxes(run(darknet, flags="-width 128")) == wider
     edit("net.cfg", "\nwidth=64", "\nwidth=128")
-    write_names(["Mask", "no mask", "helmets"])
-    respelt = [x.replace("no_mask", "no mask").replace("helmet", "helmets") for x in wider]
+    write_names(["Mask", "no mask", "helmet"])
+    respelt = [x.replace("no_mask", "no mask") for x in wider]
     assert [x.lower() for x in boxes(run(darknet))] == respelt
+
+
+def test_a_name_with_another_letter_is_another_class(darknet, trained):
+    before = boxes(run(darknet))
+    write_names(["task", "no_task", "pelmet"])
+    after = run(darknet)
+    assert boxes(after) == before and "to rename a class, do so in" in after.err
 
 
 def test_the_record_knows_copies_and_not_other_bytes(darknet, trained):
@@ -172,7 +179,8 @@ def test_an_older_model_and_its_export_are_scored_by_name(darknet, trained):
         ("mask no_mask", "no_mask mask", {0: 1, 1: 0}),
         ("mask", "no_mask", {}),
         ("cat boat class1", "car tree class2 goat", {}),
-        ("helmit maks", "helmet mask", {0: 0, 1: 1}),
+        ("boat form glass helmit", "goat from glasses helmet", {}),
+        ("1-2 class_1 3_4 a-", "12 Class1 3-4 a", {1: 1, 2: 2}),
         ("motorbike pottedplant", "Potted_Plant motorcycle", {0: 1, 1: 0}),
         ("a A a", "A a a", {0: 1, 1: 0, 2: 2}),
     ],

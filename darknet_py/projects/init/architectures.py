@@ -52,7 +52,7 @@ class Architecture(NamedTuple):
 
     def for_classes(self, names: list[str]) -> "Architecture":
         """A model of some of these very classes has learnt their scale, so it keeps its size."""
-        shared = matching_classes(names, self.names, respelt=False)
+        shared = matching_classes(names, self.names)
         if self.is_branch and are_numbers(names):
             raise DarknetError("with -freeze the new classes need names; give -names FILE")
         if self.is_branch and shared:

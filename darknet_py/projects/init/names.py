@@ -47,7 +47,7 @@ def choose_classes(
 
 def moved_class(names: list[str], edited: list[str]) -> str | None:
     """A class that an edit has put on another line. Any other edit renames or adds classes."""
-    places = matching_classes(names, edited, respelt=False).items()
+    places = matching_classes(names, edited).items()
     moved = (old for old, new in places if old != new and edited[old : old + 1] != [names[old]])
     return next((names[number] for number in moved), None)
 
