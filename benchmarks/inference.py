@@ -21,7 +21,7 @@ from darknet_py import Detector
 from darknet_py.cfg.data_file import load_data_file
 from darknet_py.cfg.plan import load_plan
 from darknet_py.evaluate.mean_ap import Criteria
-from darknet_py.evaluate.validation import evaluate, load_validation_set
+from darknet_py.evaluate.validation import load_validation_set, match_detections
 from darknet_py.graph.models import layers_model
 from darknet_py.infer.backends.openvino import openvino_session, winograd_pays
 from darknet_py.infer.predictor import Predictor
@@ -113,7 +113,8 @@ def accuracy(name, cfg, weights):
     scores = {}
     for precision in ("fp32", "bf16", "int8"):
         engine = Runtime("cpu", precision, calibration=Path("bench.txt")).load(plan, weights)
-        scores[precision] = 100 * evaluate(Predictor(engine), validation, Criteria()).mean_ap
+        scorer = match_detections(Predictor(engine), validation, Criteria())
+        scores[precision] = 100 * scorer.score().mean_ap
     text = ", ".join(f"{precision} {score:.2f}" for precision, score in scores.items())
     return Row(f"{name}, mAP@0.5", text)
 
@@ -145,7 +146,7 @@ def scaling(cfg, weights, photographs):
     sets = [
         load_validation_set(load_data_file(write_data(photographs, "x", n)), 80) for n in (1, 10)
     ]
-    score = partial(evaluate, predictor, criteria=Criteria())
+    score = partial(match_detections, predictor, criteria=Criteria())
     ratio = median(seconds(score, sets[1]) / seconds(score, sets[0]) for _ in range(3))
     peaks = []
     for validation in sets:

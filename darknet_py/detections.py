@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from darknet_py.boxes.geometry import Floats, to_corners
+from darknet_py.boxes.geometry import Floats, Ints, to_corners
 from darknet_py.boxes.scored import ScoredBoxes, for_classes
 from darknet_py.cfg.class_filter import ClassFilter, class_ids
 from darknet_py.cfg.class_thresholds import Conf, threshold_of
@@ -42,11 +42,11 @@ class Detections:
 
     xyxy: Floats  # (N, 4) left, top, right, bottom in pixels of the source image, clipped to it
     confidence: Floats  # (N,), as are the next two
-    class_id: NDArray[np.intp]
+    class_id: Ints
     class_name: NDArray[np.str_]
     source: ImageSource | None = None  # a file is read again to draw
     names: Sequence[str] = ()  # of all the detector's classes
-    track_id: NDArray[np.intp] | None = None  # (N,); the rows of one object share a number
+    track_id: Ints | None = None  # (N,); the rows of one object share a number
     data: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # extra (N, ...) columns
     frame_number: int | None = None  # in a stream, from 1
     time: float | None = None  # in a stream, the seconds since its first frame
@@ -60,18 +60,15 @@ class Detections:
         height: int,
         names: Sequence[str],
         source: ImageSource | None = None,
-        track_ids: NDArray[np.intp] | None = None,
+        track_ids: Ints | None = None,
     ) -> "Detections":
         """From Darknet's form of a result, for an image of `width` by `height` pixels.
 
         `track_ids` has a number for each of its boxes.
         """
-        rows, classes = found.scores.nonzero()
-        order = np.argsort(-found.scores[rows, classes], kind="stable")
-        rows, classes = rows[order], classes[order]
+        rows, classes, scores = found.ranked()
         pixels = np.array([width, height, width, height], np.float32)
         xyxy = to_corners(found.boxes[rows]).clip(0, 1) * pixels
-        scores = found.scores[rows, classes]
         track_id = None if track_ids is None else track_ids[rows]
         return cls(xyxy, scores, classes, np.array(names)[classes], source, names, track_id)
 

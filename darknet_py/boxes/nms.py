@@ -4,12 +4,17 @@ A box competes with the others of its class, as in Darknet, or if `agnostic` wit
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
-from darknet_py.boxes.geometry import Floats, centre_distance, paired_iou, pairwise_iou, to_corners
+from darknet_py.boxes.geometry import (
+    Bools,
+    Floats,
+    Ints,
+    centre_distance,
+    paired_iou,
+    pairwise_iou,
+    to_corners,
+)
 from darknet_py.boxes.scored import ScoredBoxes
-
-Ints = NDArray[np.intp]
 
 _FEW = 64  # up to this many boxes, comparing all pairs is the fastest
 _BLOCK = 1024  # boxes decided at a time
@@ -28,8 +33,7 @@ def suppress(
 
     With an `exponent` the overlap is DIoU's, whose distance term is raised to it.
     """
-    rows, classes = np.divmod(np.flatnonzero(found.scores > 0), found.scores.shape[1])
-    values = found.scores[rows, classes]
+    rows, classes, values = found.pairs()
     kept = survivors(found.boxes[rows], values, threshold, exponent, None if agnostic else classes)
     return _in_darknets_order(found, rows[kept], classes[kept], values[kept])
 
@@ -114,7 +118,7 @@ class _Neighbours:
         self._tops = top[self._order].astype(np.float32)
         self._top_range = np.array([top - reach / share, top + reach]).astype(np.float32)
 
-    def of(self, block: Ints, alive: NDArray[np.bool_]) -> tuple[Ints, Ints, Ints]:
+    def of(self, block: Ints, alive: Bools) -> tuple[Ints, Ints, Ints]:
         """Returns the start of `block` whose pairs fit the cache, and those pairs as two arrays.
 
         Each pair is a box of `block` and a worse box nearby that is not yet suppressed.
@@ -131,7 +135,7 @@ class _Neighbours:
         return block, better[counted], worse[counted]
 
 
-def _settle(alive: NDArray[np.bool_], better: Ints, worse: Ints, undecided: int) -> None:
+def _settle(alive: Bools, better: Ints, worse: Ints, undecided: int) -> None:
     """Repeats "keep a box unless a kept one suppresses it" until `alive` stops changing."""
     inside = worse < undecided
     beating, beaten = better[inside], worse[inside]

@@ -4,11 +4,8 @@ from collections.abc import Iterator
 from math import ceil, sqrt
 
 import numpy as np
-from numpy.typing import NDArray
 
-from darknet_py.boxes.geometry import Floats, pairwise_iou, to_corners
-
-Ints = NDArray[np.intp]
+from darknet_py.boxes.geometry import Floats, Ints, pairwise_iou, to_corners
 
 _BLOCK = 128  # boxes of the first set that are compared at a time
 _FEW_PAIRS = 2**16  # up to this many, comparing all is the fastest

@@ -3,14 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from darknet_py.boxes.geometry import Floats
+from darknet_py.boxes.geometry import Floats, Ints
 from darknet_py.cfg.class_thresholds import ByClass, Threshold
 from darknet_py.cfg.layers.heads import FIRST_CLASS, OBJECTNESS
 
 
-def for_classes(thresh: Threshold, classes: NDArray[np.intp] | slice = slice(None)) -> Floats:
+def for_classes(thresh: Threshold, classes: Ints | slice = slice(None)) -> Floats:
     """What to compare scores with: the (N,) of these `classes`, or else the (N, classes) of all."""
     if isinstance(thresh, ByClass):
         return np.array(thresh.values, np.float32)[classes]
@@ -33,6 +32,17 @@ class ScoredBoxes(NamedTuple):
         """Without the scores that do not exceed `thresh`, and the boxes left with none."""
         scores = self.scores * (self.scores > for_classes(thresh))
         return ScoredBoxes(self.boxes[scores.any(axis=1)], scores[scores.any(axis=1)])
+
+    def pairs(self) -> tuple[Ints, Ints, Floats]:
+        """The (N,) row, class and score of each pair of a box and a class, row by row."""
+        rows, classes = np.divmod(np.flatnonzero(self.scores > 0), self.scores.shape[1])
+        return rows, classes, self.scores[rows, classes]
+
+    def ranked(self, most: int | None = None) -> tuple[Ints, Ints, Floats]:
+        """All `pairs`, or the `most` best, the most confident first."""
+        rows, classes, scores = self.pairs()
+        order = np.argsort(-scores, kind="stable")[:most]
+        return rows[order], classes[order], scores[order]
 
     @classmethod
     def from_truths(cls, truths: Floats, classes: int) -> "ScoredBoxes":

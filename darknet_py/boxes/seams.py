@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet_py.boxes.geometry import Floats, from_corners, pairwise_iou, to_corners
-from darknet_py.boxes.nms import Ints
+from darknet_py.boxes.geometry import Bools, Floats, Ints, from_corners, pairwise_iou, to_corners
 from darknet_py.boxes.scored import ScoredBoxes
 from darknet_py.boxes.tiles import Windows
 
@@ -32,14 +31,12 @@ class Finds(NamedTuple):
     @classmethod
     def in_window(cls, found: ScoredBoxes, window: Windows, most: int) -> "Finds":
         """The `most` best of `found`, whose boxes are in fractions of the (4,) `window`."""
-        rows, classes = found.scores.nonzero()
-        scores = found.scores[rows, classes]
-        best = np.argsort(-scores, kind="stable")[:most]
+        rows, classes, scores = found.ranked(most)
         start, extent = np.tile(window[:2], 2), np.tile(window[2:] - window[:2], 2)
-        corners = start + extent * to_corners(found.boxes[rows[best]]).clip(0, 1)
-        return cls(corners.astype(np.float32), classes[best], scores[best])
+        corners = start + extent * to_corners(found.boxes[rows]).clip(0, 1)
+        return cls(corners.astype(np.float32), classes, scores)
 
-    def where(self, chosen: NDArray[np.bool_]) -> "Finds":
+    def where(self, chosen: Bools) -> "Finds":
         return Finds(self.corners[chosen], self.classes[chosen], self.scores[chosen])
 
 
@@ -122,8 +119,8 @@ def _group(pairs: Iterable[list[int]], views: Ints) -> Ints:
 
 
 def _merge(
-    parts: Finds, objects: Ints, is_cut: NDArray[np.bool_], detail: NDArray[np.float64]
-) -> tuple[Finds, NDArray[np.bool_]]:
+    parts: Finds, objects: Ints, is_cut: Bools, detail: NDArray[np.float64]
+) -> tuple[Finds, Bools]:
     """Each object's box, and whether it has a side on which all of its parts are cut.
 
     The box is the mean of the uncut parts, weighted by score and by their view's `detail`. If every

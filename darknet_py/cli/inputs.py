@@ -4,12 +4,12 @@ import io
 import os
 import stat
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from darknet_py.cli.output.terminal import complain, say
+from darknet_py.cli.output.terminal import say
 from darknet_py.data.faults import BAD_FILES, log_faults
 from darknet_py.data.lists import LIST_SUFFIXES, MAX_LIST_BYTES, expand_images, read_image_list
 from darknet_py.datasets.writers.class_list import CLASS_LIST
@@ -18,7 +18,9 @@ from darknet_py.datasets.writers.unreviewed import NOTE_SUFFIX
 from darknet_py.errors import DarknetError, warn
 from darknet_py.files.io import NOT_UTF8
 from darknet_py.files.paths import locate
-from darknet_py.media.images import IMAGE_SUFFIXES, Pixels, read_image
+from darknet_py.infer.backends.engine import Engine
+from darknet_py.infer.pipeline import Processed, Result, run_in_order
+from darknet_py.media.images import IMAGE_SUFFIXES, DecodedImage, Pixels, decode_image
 
 _STDIN = "standard input"
 _PROMPT = "Enter Image Path: "
@@ -34,13 +36,10 @@ class NamedImage(NamedTuple):
 
 
 class InputImages:
-    """Iterates over the images of the arguments, or without any those named on standard input.
+    """The images of the arguments, or without any those named on standard input."""
 
-    Use it as a context manager: leaving it adds the unreadable ones to bad.list.
-    """
-
-    def __init__(self, given: Sequence[str], channels: int) -> None:
-        self._channels, self._prompts = channels, not given
+    def __init__(self, given: Sequence[str]) -> None:
+        self._prompts = not given
         self.unreadable: list[Path] = []
         self.lists = [locate(text) for text in given if _is_list(text)]
         # A pipe or a terminal is read line by line: its writer may wait for each answer.
@@ -56,33 +55,43 @@ class InputImages:
         """All of the images, or none if they are streamed."""
         return [image for group in self._groups for image in group]
 
-    def __enter__(self) -> "InputImages":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        # Done once for the whole batch, because each addition to the log reads all of it.
-        if self.unreadable:
-            log_faults(BAD_FILES, self.unreadable)
-
     def __iter__(self) -> Iterator[NamedImage]:
         groups = map(_expand, _stdin_lines()) if self.is_streamed else self._groups
         for group in _prompting(groups) if self._prompts else groups:
             yield from group
 
-    def read(self, path: Path) -> Pixels | None:
-        """An unreadable image is reported, and gives None."""
-        try:
-            return read_image(path, self._channels)
-        except DarknetError as error:
-            self.add_unreadable(path, error)
-            complain("error", error)
-            return None
+    def process(
+        self,
+        engine: Engine,
+        run: Callable[[list[Pixels]], Sequence[Result]],
+        before_reading: Callable[[NamedImage], NamedImage] = lambda image: image,
+    ) -> Generator[tuple[NamedImage, Processed[Result] | DarknetError], None, None]:
+        """Each image with what `run` makes of it. Only streamed images go to `before_reading`.
 
-    def add_unreadable(self, path: Path, error: DarknetError) -> None:
-        """Raises `error` if this is the only image. Among several, the others go on."""
-        if self.is_single:
-            raise error
-        self.unreadable.append(path)
+        An image that cannot be read is an error if it is the only one. Among several it comes with
+        that error, and is added to bad.list when the generator closes.
+        """
+
+        def read(image: NamedImage) -> DecodedImage:
+            return decode_image(image.path, engine.plan.net.channels)
+
+        images = map(before_reading, self) if self.is_streamed else self.known
+        results = run_in_order(engine, images, read, run, ahead=not self.is_streamed)
+        # Iterating over `self` prints Darknet's prompts, which must not run ahead of the results.
+        in_step = (one for _, one in zip(self, results, strict=True))
+        try:
+            for image, done in results if self.is_streamed else in_step:
+                if isinstance(done, DarknetError):
+                    if self.is_single:
+                        raise done
+                    self.unreadable.append(image.path)
+                elif done.image.flaw:
+                    warn(done.image.flaw, image.path)
+                yield image, done
+        finally:
+            results.close()
+            if self.unreadable:  # once for all, because each addition to the log reads all of it
+                log_faults(BAD_FILES, self.unreadable)
 
 
 def _is_list(text: str) -> bool:

@@ -46,6 +46,7 @@ from darknet_py.files.paths import locate
 from darknet_py.graph.builder import OPSET
 from darknet_py.graph.nms import Thresholds
 from darknet_py.infer.backends.engine import Engine
+from darknet_py.infer.pipeline import run_in_order
 from darknet_py.infer.predictor import NMS_THRESH, Predictor
 from darknet_py.infer.renumbered import in_dataset_order
 from darknet_py.infer.runtime import Runtime
@@ -192,13 +193,14 @@ class Detector:
         is_batch = isinstance(source, list | tuple) or getattr(source, "ndim", 0) == 4
         sources = [*map(rereadable, cast(Any, source if is_batch else [source]))]
         read = partial(decode_source, channels=self._plan.net.channels)
-        with closing(predictor.stream(sources, read, thresh, ahead=len(sources) > 1)) as outcomes:
-            for one, outcome in outcomes:
-                if isinstance(outcome, DarknetError):
-                    raise outcome
-                if outcome.flaw:
-                    warn(outcome.flaw, source_name(one))
-                found, size = shown(outcome.found, self.names), image_size(outcome.image)
+        run, ahead = partial(predictor, thresh=thresh), len(sources) > 1
+        with closing(run_in_order(predictor.engine, sources, read, run, ahead)) as each:
+            for one, done in each:
+                if isinstance(done, DarknetError):
+                    raise done
+                if done.image.flaw:
+                    warn(done.image.flaw, source_name(one))
+                found, size = shown(done.result, self.names), image_size(done.image.pixels)
                 results.append(Detections.from_scored(found, *size, self.names, one))
         return results if is_batch else results[0]
 

@@ -4,10 +4,10 @@ from collections import Counter
 
 import numpy as np
 
-from darknet_py.boxes.geometry import Floats
+from darknet_py.boxes.geometry import Floats, Ints
 from darknet_py.boxes.overlaps import overlap_blocks
 from darknet_py.boxes.scored import ScoredBoxes
-from darknet_py.evaluate.mean_ap import Criteria, Ints, match_image
+from darknet_py.evaluate.mean_ap import Criteria, match_image
 
 NOTHING = -1  # the true class of a false alarm, and the detected class of a missed truth
 

@@ -1,4 +1,4 @@
-"""Darknet's mean average precision, at one IoU threshold."""
+"""Darknet's mean average precision."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -7,16 +7,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet_py.boxes.geometry import Floats
+from darknet_py.boxes.geometry import Bools, Floats, Ints
 from darknet_py.boxes.overlaps import overlap_blocks
 from darknet_py.boxes.scored import ScoredBoxes, for_classes
 from darknet_py.cfg.class_thresholds import DEFAULT_THRESH, ByClass, Threshold
 
-Ints = NDArray[np.intp]
-Bools = NDArray[np.bool_]
 NO_TRUTH = -1
 _CURVE_POINTS = 101
 _CLASSES_SHOWN = 20
+_NONE = np.zeros((0, 5), np.float32)
+_STRICT_IOUS = [percent / 100 for percent in range(50, 100, 5)]
 
 
 class Criteria(NamedTuple):
@@ -115,7 +115,7 @@ class Matches(NamedTuple):
     boxes: Floats  # (N, 4)
     classes: Ints
     scores: Floats
-    truth: Ints  # the row of the truth that it matches, or -1
+    truth: Ints  # the row of the truth of its class that it overlaps most
     iou: Floats  # with that truth
     is_first: Bools  # counts as TP at any threshold that it passes
     is_true: Bools  # counts as TP
@@ -124,18 +124,29 @@ class Matches(NamedTuple):
 
 def match_image(found: ScoredBoxes, truths: Floats, criteria: Criteria) -> Matches:
     """Darknet's TP and FP. `truths` is (N, 5) rows of x, y, width, height, class."""
-    rows, classes = found.scores.nonzero()
-    boxes, scores = found.boxes[rows], found.scores[rows, classes]
-    truth, iou = best_truths(boxes, classes, truths, criteria.iou_thresh)
+    rows, classes, scores = found.pairs()
+    boxes = found.boxes[rows]
+    truth, iou = _best_truths(boxes, classes, truths)
     # Darknet counts in array order, so a faint detection can take a truth from a confident one.
-    is_first = is_first_at_its_truth(truth, np.arange(len(truth)))
+    is_first = is_first_at_its_truth(truth, np.flatnonzero(iou > criteria.iou_thresh))
     is_confident = scores > for_classes(criteria.thresh, classes)
     is_true, is_false = is_confident & is_first, is_confident & ~is_first
     return Matches(boxes, classes, scores, truth, iou, is_first, is_true, is_false)
 
 
+class _Kept(NamedTuple):
+    """What a `Scorer` keeps of its detections, from which follows their AP at any IoU threshold."""
+
+    classes: Ints
+    scores: Floats
+    truth: Ints  # numbered through all images
+    iou: Floats
+    difficult_iou: Floats  # with the difficult box that it overlaps most
+    is_first: Bools
+
+
 class Scorer:
-    """Adds up a `Score` one image at a time. Of a detection it keeps class, score and outcome."""
+    """Adds up a `Score` one image at a time."""
 
     def __init__(
         self, classes: int, criteria: Criteria, only: Collection[int] | None = None
@@ -145,43 +156,38 @@ class Scorer:
         self._class_ids = np.arange(classes) if only is None else np.unique(list(only))
         self._truths, self._true, self._false = np.zeros((3, classes), np.intp)
         self._iou_sum = 0.0
-        self._detections: list[Ranking] = []
-        self._tallied: list[tuple[Floats, Bools]] = []  # each image's scores and `is_first`
+        self._images: list[_Kept] = []
 
     def add(self, found: ScoredBoxes, truths: Floats, difficult: Floats | None = None) -> None:
         """`truths` and `difficult` are (N, 5) rows of x, y, width, height, class."""
         boxes, classes, scores, truth, iou, is_first, is_true, is_false = match_image(
             found, truths, self._criteria
         )
+        _, difficult_iou = _best_truths(boxes, classes, _NONE if difficult is None else difficult)
+        truth += self._truths.sum()
+        self._images.append(_Kept(classes, scores, truth, iou, difficult_iou, is_first))
         np.add.at(self._truths, truths[:, 4].astype(np.intp), 1)
         np.add.at(self._true, classes[is_true], 1)
         np.add.at(self._false, classes[is_false], 1)
         self._iou_sum += float(iou[is_true].sum())
-        self._tallied.append((scores, is_first))
-
-        # For AP, unlike for TP and FP, a truth goes to its most confident detection.
-        hits = is_first_at_its_truth(truth, np.argsort(-scores, kind="stable"))
-        counted = is_counted(boxes, classes, truth, difficult, self._criteria.iou_thresh)
-        self._detections.append(Ranking(classes[counted], scores[counted], hits[counted]))
 
     def merge(self, later: "Scorer") -> "Scorer":
         """Add the images that another scorer has seen, such as that of another GPU."""
+        self._images += [x._replace(truth=x.truth + self._truths.sum()) for x in later._images]
         self._truths += later._truths
         self._true += later._true
         self._false += later._false
         self._iou_sum += later._iou_sum
-        self._detections += later._detections
-        self._tallied += later._tallied
         return self
 
     def f1_at(self, thresh: float) -> float:
         """The `Score.f1` that another score threshold would have given."""
-        scores, is_first = map(np.concatenate, zip(*self._tallied, strict=True))
-        counted = is_first[scores > thresh]
+        kept = self._all_kept()
+        counted = kept.is_first[kept.scores > thresh]
         return 2 * int(counted.sum()) / max(1, len(counted) + int(self._truths.sum()))
 
     def ranking(self) -> Ranking:
-        return Ranking(*map(np.concatenate, zip(*self._detections, strict=True)))
+        return _ranking(self._all_kept(), self._criteria.iou_thresh)
 
     def score(self) -> Score:
         ranking, truths = self.ranking(), self._truths.tolist()
@@ -191,6 +197,29 @@ class Scorer:
         counts = self._truths, self._true, self._false, len(ranking.hits)
         return Score(self._criteria, precisions, curves, *counts, self._iou_sum, self._class_ids)
 
+    def strict_ap(self) -> float:
+        """The mAP averaged over the IoU thresholds from 0.5 to 0.95, as COCO's AP is.
+
+        It goes on rising while the boxes get tighter, when mAP@0.5 has long stopped.
+        """
+        kept, truths, precisions = self._all_kept(), self._truths.tolist(), []
+        for iou_thresh in _STRICT_IOUS:
+            ranked = zip(_ranking(kept, iou_thresh).hits_by_class(len(truths)), truths, strict=True)
+            precisions += [average_precision(*one, self._criteria.points) for one in ranked]
+        return float(np.mean(precisions))
+
+    def _all_kept(self) -> _Kept:
+        return _Kept(*map(np.concatenate, zip(*self._images, strict=True)))
+
+
+def _ranking(kept: _Kept, iou_thresh: float) -> Ranking:
+    """For AP, unlike for TP and FP, a truth goes to its most confident detection."""
+    matching = np.flatnonzero(kept.iou > iou_thresh)
+    order = matching[np.argsort(-kept.scores[matching], kind="stable")]
+    hits = is_first_at_its_truth(kept.truth, order)
+    counted = (kept.iou > iou_thresh) | (kept.difficult_iou <= iou_thresh)
+    return Ranking(kept.classes[counted], kept.scores[counted], hits[counted])
+
 
 def is_counted(
     boxes: Floats, classes: Ints, truth: Ints, difficult: Floats | None, iou_thresh: float
@@ -198,7 +227,7 @@ def is_counted(
     """Which of (N,) detections AP counts: all but those that match only a difficult box."""
     if difficult is None:
         return np.ones(len(truth), bool)
-    return (truth != NO_TRUTH) | (best_truths(boxes, classes, difficult, iou_thresh)[0] == NO_TRUTH)
+    return (truth != NO_TRUTH) | (_best_truths(boxes, classes, difficult)[1] <= iou_thresh)
 
 
 def average_precision(hits: Bools, truth_count: int, points: int) -> float:
@@ -219,9 +248,7 @@ def _envelope(hits: Bools) -> NDArray[np.float64]:
     return np.maximum.accumulate((hits.cumsum() / np.arange(1, len(hits) + 1))[::-1])[::-1]
 
 
-def best_truths(
-    boxes: Floats, classes: Ints, truths: Floats, iou_thresh: float
-) -> tuple[Ints, Floats]:
+def _best_truths(boxes: Floats, classes: Ints, truths: Floats) -> tuple[Ints, Floats]:
     """Each box's best truth of its own class, and their IoU.
 
     Unlike in COCO, a box whose best truth is taken does not fall back on its second best.
@@ -230,7 +257,7 @@ def best_truths(
     for rows, columns, ious in overlap_blocks(boxes, truths[:, :4]):
         ious *= classes[rows, None] == truths[columns, 4]
         truth[rows], best[rows] = columns[ious.argmax(axis=1)], ious.max(axis=1)
-    return np.where(best > iou_thresh, truth, NO_TRUTH), best
+    return truth, best
 
 
 def is_first_at_its_truth(truth: Ints, order: Ints) -> Bools:

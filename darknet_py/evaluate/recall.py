@@ -29,7 +29,7 @@ class Recall(NamedTuple):
 def running_recall(predictor: Predictor, dataset: Dataset) -> Iterator[Recall]:
     """The totals so far, after each image."""
     total = Recall(0, 0, 0, 0, 0.0)
-    nms_thresh = _NMS_THRESH if predictor.nms_thresh is None else predictor.nms_thresh
+    nms_thresh = predictor.overlap(_NMS_THRESH)
     for _, rows in candidates_in_list(
         predictor, dataset.images, dataset.source, _OBJECTNESS_THRESH
     ):

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet_py.evaluate.mean_ap import Bools, Ints, Ranking
+from darknet_py.boxes.geometry import Bools, Ints
+from darknet_py.evaluate.mean_ap import Ranking
 
 THRESHOLDS = np.arange(1, 100) / 100  # in steps that a user can type after -thresh
 

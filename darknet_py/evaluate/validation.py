@@ -13,18 +13,18 @@ from darknet_py.data.dataset import Dataset, load_dataset
 from darknet_py.data.label_rows import ExtraColumns
 from darknet_py.data.labels import CLASS, read_labels
 from darknet_py.data.lists import find_label, read_image_list
-from darknet_py.detections import Detections
 from darknet_py.errors import DarknetError, warn
 from darknet_py.evaluate.coco import CocoScorer
-from darknet_py.evaluate.mean_ap import Criteria, Score, Scorer
-from darknet_py.infer.image_list import Candidates, Read, candidates_in_list
+from darknet_py.evaluate.mean_ap import Criteria, Scorer
+from darknet_py.infer.image_list import Read, candidates_in_list
 from darknet_py.infer.predictor import SUBMITTED_THRESH, Predictor
+from darknet_py.media.images import Size
 from darknet_py.progress import ProgressReporter, no_progress
 
 _SCORE_THRESH = 0.005  # Darknet's mAP leaves out fainter detections
 
-# Is called with an image's number in the list, its candidates before NMS, and its boxes.
-OnImage = Callable[[int, Candidates, ScoredBoxes], None]
+# Is called with an image's number in the list, its size (None if it is unreadable) and its boxes.
+OnImage = Callable[[int, Size | None, ScoredBoxes], None]
 
 
 @dataclass(frozen=True)
@@ -71,61 +71,29 @@ def match_detections(
     predictor: Predictor,
     validation: ValidationSet,
     criteria: Criteria,
+    coco: CocoScorer | None = None,
+    progress: ProgressReporter = no_progress,
     on_image: OnImage = lambda *_: None,
-    lowest_score: float = _SCORE_THRESH,
     part: range | None = None,
     read: Read | None = None,
 ) -> Scorer:
     """Detect in the images numbered in `part`, or in all, and match the boxes to the truths.
 
-    The candidates that `on_image` gets go down to `lowest_score`. `read` replaces plain decoding.
+    The same pass fills `coco`. `read` replaces plain decoding.
     """
-    dataset = validation.dataset
-    scorer = Scorer(predictor.plan.classes, criteria, predictor.classes)
-    thresh = min(lowest_score, _SCORE_THRESH)
+    dataset, plan = validation.dataset, predictor.plan
+    scorer, numbers = Scorer(plan.classes, criteria, predictor.classes), class_numbers(plan)
     part = range(len(dataset)) if part is None else part
-    per_image = candidates_in_list(
-        predictor, dataset.images[part.start : part.stop], dataset.source, thresh, read
-    )
-    for index, candidates in enumerate(per_image, part.start):
-        found = predictor.boxes(candidates.rows, _SCORE_THRESH)
-        truths = truths_of(dataset.truths(index), predictor.classes)
-        scorer.add(found, truths, validation.difficult[index])
-        on_image(index, candidates, found)
-    return scorer
-
-
-def run_validation(
-    predictor: Predictor,
-    validation: ValidationSet,
-    criteria: Criteria,
-    coco: CocoScorer | None,
-    progress: ProgressReporter,
-    on_image: OnImage = lambda *_: None,
-) -> Scorer:
-    """`match_detections` in all images, with a progress display. The same pass fills `coco`."""
-    numbers, dataset = class_numbers(predictor.plan), validation.dataset
-    with progress("Detecting", len(dataset)) as advance:
-
-        def after_image(index: int, candidates: Candidates, found: ScoredBoxes) -> None:
-            on_image(index, candidates, found)
+    images = dataset.images[part.start : part.stop]
+    thresh = SUBMITTED_THRESH if coco else _SCORE_THRESH
+    per_image = candidates_in_list(predictor, images, dataset.source, thresh, read)
+    with progress("Detecting", len(part)) as advance:
+        for index, (size, rows) in enumerate(per_image, part.start):
+            found, truths = predictor.boxes(rows, _SCORE_THRESH), dataset.truths(index)
+            scorer.add(found, truths_of(truths, predictor.classes), validation.difficult[index])
+            on_image(index, size, found)
             if coco:
-                size, rows = candidates
-                submitted = Detections.from_scored(
-                    predictor.submitted_boxes(rows, size), *size, numbers
-                )
-                coco.add(submitted, dataset.truths(index), size)
+                size = size or (plan.net.width, plan.net.height)
+                coco.add(predictor.submitted(rows, size, numbers), truths, size)
             advance()
-
-        lowest_score = SUBMITTED_THRESH if coco else 1
-        return match_detections(predictor, validation, criteria, after_image, lowest_score)
-
-
-def evaluate(
-    predictor: Predictor,
-    validation: ValidationSet,
-    criteria: Criteria,
-    coco: CocoScorer | None = None,
-) -> Score:
-    """Darknet's score, and nothing of what the report needs."""
-    return run_validation(predictor, validation, criteria, coco, no_progress).score()
+    return scorer

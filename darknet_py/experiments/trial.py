@@ -10,7 +10,7 @@ from darknet_py.data.classified import load_classified
 from darknet_py.errors import DarknetError, Diverged
 from darknet_py.evaluate.coco import CocoScorer
 from darknet_py.evaluate.mean_ap import Criteria
-from darknet_py.evaluate.validation import evaluate, load_validation_set
+from darknet_py.evaluate.validation import load_validation_set, match_detections
 from darknet_py.infer.classification import running_accuracy
 from darknet_py.infer.predictor import Predictor
 from darknet_py.infer.runtime import Runtime
@@ -43,7 +43,9 @@ def run_trial(config: TrainConfig, folder: Path, title: str, train: TrainFunctio
     engine = Runtime(config.device).load(plan, weights)
     if plan.heads:
         coco = CocoScorer(plan.classes)
-        evaluate(Predictor(engine), load_validation_set(data, plan.classes), Criteria(), coco)
+        match_detections(
+            Predictor(engine), load_validation_set(data, plan.classes), Criteria(), coco
+        )
         figures = coco.score().figures[:3]
     else:
         dataset = load_classified(data.valid, data.class_labels(plan))

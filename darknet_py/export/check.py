@@ -4,9 +4,8 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
-from darknet_py.boxes.geometry import Floats, from_corners, to_corners
+from darknet_py.boxes.geometry import Bools, Floats, from_corners, to_corners
 from darknet_py.boxes.nms import best_class_only, survivors
 from darknet_py.boxes.scored import ScoredBoxes, for_classes
 from darknet_py.cfg.class_thresholds import lowest
@@ -87,7 +86,7 @@ def synthetic_inputs(plan: Plan, count: int) -> Floats:
     return enlarged.reshape(count, net.channels, net.height, net.width)
 
 
-def has_scores(expected: Floats) -> NDArray[np.bool_]:
+def has_scores(expected: Floats) -> Bools:
     """For each slot of an engine's outputs, or each classified image: are its scores finite?"""
     scores = expected if expected.ndim == 2 else expected[..., OBJECTNESS:]
     return np.asarray(np.isfinite(scores).all(axis=-1))

@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -25,13 +25,6 @@ Result = TypeVar("Result")
 Read = Callable[[StrPath], DecodedImage]
 
 
-class Candidates(NamedTuple):
-    """One image's boxes before NMS."""
-
-    size: Size  # of the image
-    rows: Floats  # (N, 5 + classes): box, objectness and class probabilities
-
-
 def run_on_list(
     engine: Engine,
     images: Sequence[StrPath],
@@ -46,10 +39,10 @@ def run_on_list(
     """
     read = read or partial(decode_image, channels=engine.plan.net.channels)
     faults = ImageFaults(source, f"so nothing counts as found in them (see {BAD_FILES})")
-    with faults, closing(run_in_order(engine, images, read, run)) as outcomes:
-        for path, outcome in outcomes:
-            faults.add(path, outcome if isinstance(outcome, DarknetError) else outcome[0])
-            yield None if isinstance(outcome, DarknetError) else outcome[1]
+    with faults, closing(run_in_order(engine, images, read, run)) as results:
+        for path, one in results:
+            faults.add(path, one if isinstance(one, DarknetError) else one.image)
+            yield None if isinstance(one, DarknetError) else one.result
         if faults.unreadable:
             log_faults(BAD_FILES, faults.unreadable)
 
@@ -60,14 +53,13 @@ def candidates_in_list(
     source: Path,
     thresh: float,
     read: Read | None = None,
-) -> Iterator[Candidates]:
-    """Each image's boxes that may score above `thresh`. An unreadable image has none."""
+) -> Iterator[tuple[Size | None, Floats]]:
+    """Each image's size, and its rows that may pass `thresh`. An unreadable image has neither."""
     predictor = replace(predictor, engine=for_dataset(predictor.engine))
 
-    def run(batch: list[Pixels]) -> list[Candidates]:
-        return list(map(Candidates, map(image_size, batch), predictor.candidates(batch, thresh)))
+    def run(batch: list[Pixels]) -> list[tuple[Size, Floats]]:
+        return [*zip(map(image_size, batch), predictor.candidates(batch, thresh), strict=True)]
 
-    plan = predictor.plan
-    no_rows = np.zeros((0, FIRST_CLASS + plan.classes), np.float32)
+    unreadable = None, np.zeros((0, FIRST_CLASS + predictor.plan.classes), np.float32)
     for candidates in run_on_list(predictor.engine, images, source, run, read):
-        yield candidates or Candidates((plan.net.width, plan.net.height), no_rows)
+        yield candidates or unreadable

@@ -4,10 +4,11 @@ import math
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
 from operator import length_hint
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from darknet_py.errors import DarknetError
 from darknet_py.infer.backends.engine import Engine
@@ -19,14 +20,21 @@ Result = TypeVar("Result")
 
 # An item with its image, or with the reason why that cannot be read.
 Loaded = tuple[Item, DecodedImage | DarknetError]
-# An image as it was read, what the network made of it, and its share of the time that took.
-Outcome = tuple[DecodedImage, Result, float]
 
 _BYTES_AHEAD = 2**30  # of the decoded images that are held at a time
 # More than one, so that a request is waiting whenever a stream comes free.
 _THREADS_A_STREAM = 1.5
 # With fewer, too many streams would stand idle while the last images finish.
 _LEAST_IMAGES_A_STREAM = 4
+
+
+@dataclass(frozen=True)
+class Processed(Generic[Result]):
+    """An image as it was read, and what the network made of it."""
+
+    image: DecodedImage
+    result: Result
+    seconds: float  # from its pixels to its result, during which other images may have run too
 
 
 def run_in_order(
@@ -36,13 +44,13 @@ def run_in_order(
     run: Callable[[list[Pixels]], Sequence[Result]],
     ahead: bool = True,
     item_bytes: Callable[[Item], int] = lambda _: 0,
-) -> Generator[tuple[Item, Outcome[Result] | DarknetError], None, None]:
-    """Yields each item with its outcome, or with the error that `read` raised for it.
+) -> Generator[tuple[Item, Processed[Result] | DarknetError], None, None]:
+    """Yields each item with its result, or with the error that `read` raised for it.
 
     `run` gives a result for each image of a batch, by way of `engine`. Where that has several
     streams, each of several threads takes an image all the way from `read` to its result. With one
     stream, a short list or huge images, threads only read, and `run` is called here, in order.
-    Without `ahead` there are no threads, and an item is taken only when its outcome is asked for.
+    Without `ahead` there are no threads, and an item is taken only when its result is asked for.
     `item_bytes` is for items that hold much memory themselves, such as a video's frames.
     """
     largest = 0  # the bytes of the largest image so far
@@ -63,7 +71,7 @@ def run_in_order(
     if not ahead:
         engine.prepare()  # or the first frame or name would wait for it
         for item in items:
-            yield from _outcomes(engine, run, [load(item)])
+            yield from _processed(engine, run, [load(item)])
         return
 
     streams, least = engine.streams, _LEAST_IMAGES_A_STREAM * engine.streams
@@ -76,20 +84,20 @@ def run_in_order(
     if streams > 1 and is_long and streams * largest <= _BYTES_AHEAD:
         threads = math.ceil(_THREADS_A_STREAM * streams)
         yield from prefetched_map(
-            lambda call: _outcomes(engine, run, [call()])[0], loads, threads, has_room
+            lambda call: _processed(engine, run, [call()])[0], loads, threads, has_room
         )
         return
     readers = max(streams, engine.batch_size)
     with closing(prefetched_map(lambda call: call(), loads, readers, has_room)) as loaded:
         for batch in _batches(loaded, engine.batch_size):
-            yield from _outcomes(engine, run, batch)
+            yield from _processed(engine, run, batch)
 
 
-def _outcomes(
+def _processed(
     engine: Engine,
     run: Callable[[list[Pixels]], Sequence[Result]],
     batch: list[Loaded[Item]],
-) -> list[tuple[Item, Outcome[Result] | DarknetError]]:
+) -> list[tuple[Item, Processed[Result] | DarknetError]]:
     readable = [image.pixels for _, image in batch if isinstance(image, DecodedImage)]
     if readable:
         engine.prepare()
@@ -97,7 +105,10 @@ def _outcomes(
     results = iter(run(readable) if readable else ())
     seconds = (time.perf_counter() - started) / max(1, len(readable))
     return [
-        (item, (image, next(results), seconds) if isinstance(image, DecodedImage) else image)
+        (
+            item,
+            Processed(image, next(results), seconds) if isinstance(image, DecodedImage) else image,
+        )
         for item, image in batch
     ]
 

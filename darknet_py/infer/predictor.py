@@ -1,44 +1,29 @@
 """Images to scored boxes: resize, network, decode, NMS."""
 
-from collections.abc import Callable, Collection, Generator, Iterable, Sequence
-from contextlib import closing
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from darknet_py.boxes.geometry import Floats
+from darknet_py.boxes.geometry import Bools, Floats
 from darknet_py.boxes.hierarchy import labelled_rows
 from darknet_py.boxes.nms import best_class_only, soften, suppress
 from darknet_py.boxes.scored import ScoredBoxes, for_classes
 from darknet_py.cfg.class_thresholds import Threshold, lowest
 from darknet_py.cfg.layers.heads import FIRST_CLASS, OBJECTNESS
 from darknet_py.cfg.plan import Plan
+from darknet_py.detections import Detections
 from darknet_py.errors import DarknetError
 from darknet_py.infer.backends.engine import Engine
-from darknet_py.infer.pipeline import run_in_order
 from darknet_py.infer.tiling import tiled_candidates
-from darknet_py.media.images import DecodedImage, Pixels, Size, image_size
+from darknet_py.media.images import Pixels, Size, image_size
 from darknet_py.media.resize import undo_letterbox
-
-Item = TypeVar("Item")
 
 NMS_THRESH = 0.45
 SUBMITTED_THRESH = 0.001
 _SUBMITTED_NMS_THRESH = 0.6
 # In image sides. A barely trained head can overflow, and JSON has no infinity, so larger boxes go.
 LARGEST_BOX = 1e9
-
-
-class Prediction(NamedTuple):
-    """What a stream of images gives for each one that could be read."""
-
-    image: Pixels
-    flaw: str | None  # of its file, for the caller to warn of
-    found: ScoredBoxes
-    seconds: float  # from its pixels to its boxes, during which other images may have run too
 
 
 @dataclass(frozen=True)
@@ -65,28 +50,6 @@ class Predictor:
     def __call__(self, images: Sequence[Pixels], thresh: Threshold) -> list[ScoredBoxes]:
         """What `detector test` finds in each image."""
         return [self.boxes(rows, thresh) for rows in self.candidates(images, thresh)]
-
-    def stream(
-        self,
-        items: Iterable[Item],
-        read: Callable[[Item], DecodedImage],
-        thresh: Threshold,
-        *,
-        ahead: bool = True,
-    ) -> Generator[tuple[Item, Prediction | DarknetError], None, None]:
-        """Yields each item in order, with its boxes or with the error that `read` raised for it.
-
-        Threads read and detect some way ahead. Turn `ahead` off where the next item may be long in
-        coming, as from a camera or a prompt: each result is then given before that is asked for.
-        """
-        outcomes = run_in_order(self.engine, items, read, partial(self, thresh=thresh), ahead)
-        with closing(outcomes):
-            for item, outcome in outcomes:
-                if isinstance(outcome, DarknetError):
-                    yield item, outcome
-                else:
-                    image, found, seconds = outcome
-                    yield item, Prediction(image.pixels, image.flaw, found, seconds)
 
     def candidates(self, images: Sequence[Pixels], thresh: Threshold) -> list[Floats]:
         """For each image, the (N, 5 + classes) rows that may score above `thresh`, before NMS.
@@ -116,7 +79,7 @@ class Predictor:
                 rows[:, FIRST_CLASS:] *= self._among(self.classes)
         return results
 
-    def _among(self, classes: Collection[int]) -> NDArray[np.bool_]:
+    def _among(self, classes: Collection[int]) -> Bools:
         return np.isin(range(self.plan.classes), [*classes])
 
     def boxes(self, rows: Floats, thresh: Threshold, default: float = NMS_THRESH) -> ScoredBoxes:
@@ -138,9 +101,9 @@ class Predictor:
         """The NMS threshold: the user's, or else the command's `default`."""
         return default if self.nms_thresh is None else self.nms_thresh
 
-    def submitted_boxes(self, rows: Floats, size: Size) -> ScoredBoxes:
+    def submitted(self, rows: Floats, size: Size, names: Sequence[str]) -> Detections:
         """What `detector valid` finds. Its NMS works in pixels, which changes DIoU's distances."""
         pixels = np.array(size * 2, np.float32)
         in_pixels = np.hstack([rows[:, :4] * pixels, rows[:, 4:]])
         boxes, scores = self.boxes(in_pixels, SUBMITTED_THRESH, _SUBMITTED_NMS_THRESH)
-        return ScoredBoxes(boxes / pixels, scores)
+        return Detections.from_scored(ScoredBoxes(boxes / pixels, scores), *size, names)

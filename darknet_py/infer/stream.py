@@ -104,15 +104,15 @@ class FrameDetector:
         def detected() -> Generator[tuple[Frame, FrameResult], None, None]:
             frames = in_background(_numbered(source.frames(stop)), stop, only_latest=source.is_live)
             run, ahead = partial(self._boxes, predictor), not source.is_live
-            outcomes = run_in_order(
+            each = run_in_order(
                 predictor.engine, frames, self._read_frame, run, ahead, lambda x: x[1].pixels.nbytes
             )
-            with closing(frames), closing(outcomes):
+            with closing(frames), closing(each):
                 try:
-                    for (number, frame), outcome in outcomes:
-                        if isinstance(outcome, DarknetError):
-                            raise outcome
-                        yield frame, self._result(number, frame.start, frame.pixels, *outcome[1])
+                    for (number, frame), done in each:
+                        if isinstance(done, DarknetError):
+                            raise done
+                        yield frame, self._result(number, frame.start, frame.pixels, *done.result)
                 except Exception as error:
                     # Closing `frames` sets `stop`, after which the caller takes nothing more from
                     # this thread. So the error has to reach it another way.
@@ -136,16 +136,16 @@ class FrameDetector:
             return decode_source(located, predictor.plan.net.channels)
 
         run, ahead = partial(self._boxes, predictor), isinstance(images, Sequence)
-        with closing(run_in_order(predictor.engine, images, read, run, ahead)) as outcomes, faults:
-            for index, (image, outcome) in enumerate(outcomes):
-                if not isinstance(outcome, DarknetError):
-                    decoded, boxes, _ = outcome
-                    faults.add(source_name(image), decoded)
-                    yield image, self._result(index + 1, index / fps, decoded.pixels, *boxes)
+        with closing(run_in_order(predictor.engine, images, read, run, ahead)) as each, faults:
+            for index, (image, done) in enumerate(each):
+                if not isinstance(done, DarknetError):
+                    faults.add(source_name(image), done.image)
+                    pixels = done.image.pixels
+                    yield image, self._result(index + 1, index / fps, pixels, *done.result)
                 elif isinstance(image, str | os.PathLike | bytes):
-                    faults.add(source_name(image), outcome)
+                    faults.add(source_name(image), done)
                 else:
-                    raise DarknetError(outcome.cause, f"frame {index + 1}")
+                    raise DarknetError(done.cause, f"frame {index + 1}")
             faults.require_a_readable_image()
 
     def _predictor_for(self, is_video: bool) -> Predictor:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from darknet_py.cfg.layer import value_count
 from darknet_py.evaluate.coco import CocoScorer
 from darknet_py.evaluate.mean_ap import Criteria
-from darknet_py.evaluate.validation import ValidationSet, run_validation
+from darknet_py.evaluate.validation import ValidationSet, match_detections
 from darknet_py.infer.predictor import Predictor
 from darknet_py.progress import progress_bar
 
@@ -30,7 +30,7 @@ class Figures(NamedTuple):
 def figures_of(predictor: Predictor, validation: ValidationSet) -> Figures:
     plan = predictor.plan
     coco = CocoScorer(plan.classes)
-    score = run_validation(predictor, validation, Criteria(), coco, progress_bar).score()
+    score = match_detections(predictor, validation, Criteria(), coco, progress_bar).score()
     strict, labelled = coco.score(), score.truths.nonzero()[0].tolist()
     return Figures(
         strict.figures[0],

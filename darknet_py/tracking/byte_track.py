@@ -12,8 +12,7 @@ import numpy as np
 from trackers import ByteTrackTracker, IoU
 from trackers.utils.state_representations import XYXYStateEstimator
 
-from darknet_py.boxes.geometry import Floats, from_corners, paired_iou, to_corners
-from darknet_py.boxes.nms import Ints
+from darknet_py.boxes.geometry import Floats, Ints, from_corners, paired_iou, to_corners
 
 _LOST_SECONDS = 2  # how long an object may go unseen and keep its track
 # The filter's unit of time, in steps a second, whatever the video's rate. With the usual 30 it

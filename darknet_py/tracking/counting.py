@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from darknet_py.boxes.nms import Ints
+from darknet_py.boxes.geometry import Ints
 from darknet_py.media.images import Size
 from darknet_py.tracking.lines import CrossingDetector, Line
 from darknet_py.tracking.trail import Box, Trail

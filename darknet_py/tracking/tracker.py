@@ -11,8 +11,8 @@ import numpy as np
 import supervision
 from trackers.utils.base_tracklet import BaseTracklet
 
-from darknet_py.boxes.geometry import Floats, pairwise_iou, to_corners
-from darknet_py.boxes.nms import Ints, survivors
+from darknet_py.boxes.geometry import Floats, Ints, pairwise_iou, to_corners
+from darknet_py.boxes.nms import survivors
 from darknet_py.boxes.scored import ScoredBoxes
 from darknet_py.media.images import Size
 from darknet_py.tracking.byte_track import buffered_iou, near_pairs, new_byte_track, partial_iou

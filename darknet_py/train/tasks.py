@@ -1,7 +1,6 @@
 """What differs between training a detector and training a classifier."""
 
 from functools import reduce
-from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -15,11 +14,9 @@ from darknet_py.data.loading.batches import BatchMaker, ClassifierBatches, Detec
 from darknet_py.data.loading.cache import ImageCache
 from darknet_py.errors import warn
 from darknet_py.evaluate.mean_ap import Score, Scorer
-from darknet_py.evaluate.strict_ap import Hits, hits_in_image, strict_ap
 from darknet_py.evaluate.validation import load_validation_set, match_detections
 from darknet_py.infer.backends.engine import Engine
 from darknet_py.infer.classification import Accuracy, hits
-from darknet_py.infer.image_list import Candidates
 from darknet_py.infer.predictor import Predictor
 from darknet_py.progress import ProgressReporter
 from darknet_py.train.config import TrainConfig
@@ -77,23 +74,11 @@ class DetectionTask:
 
     def score(self, engine: Engine, ranks: Ranks) -> Scored:
         validation, criteria = self._validation, self._criteria
-        own_hits: list[Hits] = []
-
-        def on_image(index: int, _: Candidates, found: ScoredBoxes) -> None:
-            if self._is_strict:
-                truths = validation.dataset.truths(index)
-                own_hits.append(hits_in_image(found, truths, validation.difficult[index]))
-
         part, read = ranks.share_of(len(validation.dataset)), self._images.read
-        own = match_detections(
-            Predictor(engine), validation, criteria, on_image, part=part, read=read
-        )
-        scorers, all_hits = zip(*ranks.gathered((own, own_hits)), strict=True)
-        score = reduce(Scorer.merge, scorers).score()
-        if not self._is_strict:
-            return Scored(score.mean_ap, score)
-        strict = strict_ap([*chain.from_iterable(all_hits)], score.truths, criteria.points)
-        return Scored(score.mean_ap, score, strict)
+        own = match_detections(Predictor(engine), validation, criteria, part=part, read=read)
+        scorer = reduce(Scorer.merge, ranks.gathered(own))
+        score = scorer.score()
+        return Scored(score.mean_ap, score, scorer.strict_ap() if self._is_strict else None)
 
     def as_boxes(self, truths: Floats) -> ScoredBoxes:
         return ScoredBoxes.from_truths(truths, len(self.names))

@@ -3,7 +3,6 @@ import pytest
 
 from darknet_py.boxes.scored import ScoredBoxes
 from darknet_py.evaluate.mean_ap import Criteria, Scorer
-from darknet_py.evaluate.strict_ap import hits_in_image, strict_ap
 
 
 def scene(rng):
@@ -28,5 +27,7 @@ def test_it_is_the_mean_of_darknets_map_at_ten_thresholds(seed, points):
             scorer.add(*one)
         scores.append(scorer.score())
     assert scores[0].mean_ap > scores[5].mean_ap > scores[-1].mean_ap
-    ours = strict_ap([hits_in_image(*one) for one in scenes], scores[0].truths, points)
-    assert ours == pytest.approx(np.mean([score.mean_ap for score in scores]))
+    halves = [Scorer(3, Criteria(points=points)) for _ in "ab"]
+    for number, one in enumerate(scenes):
+        halves[number // 10].add(*one)
+    assert Scorer.merge(*halves).strict_ap() == pytest.approx(np.mean([x.mean_ap for x in scores]))

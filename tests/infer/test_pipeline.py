@@ -58,7 +58,7 @@ def test_each_item_gets_its_own_result_in_order_even_if_the_source_then_fails(it
     got = []
     with pytest.raises(DarknetError, match="cut short"):
         for item, outcome in run_in_order(engine, source(), read, numbers_in, ahead):
-            got.append((item, None if isinstance(outcome, DarknetError) else outcome[1]))
+            got.append((item, None if isinstance(outcome, DarknetError) else outcome.result))
     assert got == [(item, None if item < 0 else item) for item in items]
 
 
@@ -149,11 +149,13 @@ def test_a_stream_finds_exactly_what_single_calls_find(project, monkeypatch, bac
         Runtime("cpu", backend=backend).load(load_plan("net.cfg"), "start.weights")
     )
     images = list(np.random.default_rng(0).integers(0, 255, (16, 64, 96, 3), np.uint8))
-    results = list(predictor.stream(images, DecodedImage, 0.25))
-    assert any(len(prediction.found.boxes) for _, prediction in results)
+    results = list(
+        run_in_order(predictor.engine, images, DecodedImage, lambda x: predictor(x, 0.25))
+    )
+    assert any(len(prediction.result.boxes) for _, prediction in results)
     for image, (item, prediction) in zip(images, results, strict=True):
         assert item is image
-        np.testing.assert_equal(prediction.found, predictor([image], 0.25)[0])
+        np.testing.assert_equal(prediction.result, predictor([image], 0.25)[0])
 
 
 def test_a_class_filter_and_an_overlap_belong_to_the_predictor(project):

@@ -88,7 +88,7 @@ def test_a_dataset_is_a_video_if_the_cfg_says_so(crnn, track):
     cv2.imwrite("a.png", IMAGE)
     predictor = Predictor(Runtime("cpu").build(plan.with_keys([f"net.track={track}"]), weights))
     first, second = candidates_in_list(predictor, ["a.png"] * 2, Path("valid.txt"), 0)
-    assert np.array_equal(first.rows, second.rows) != track
+    assert np.array_equal(first[1], second[1]) != track
 
 
 def test_the_stand_ins_follow_the_calls_on_one_network(crnn):

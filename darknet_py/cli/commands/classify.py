@@ -1,29 +1,30 @@
 """`classifier predict`, `classify` and `classifier valid`."""
 
-import time
 from argparse import Namespace
+from contextlib import closing
+from functools import partial
 
 from darknet_py.cli.inputs import InputImages
 from darknet_py.cli.output.darknet_text import accuracy_line, timing_line
-from darknet_py.cli.output.terminal import say
+from darknet_py.cli.output.terminal import complain, say
 from darknet_py.cli.project import Project, classifier_project, load_engine
 from darknet_py.data.classified import load_classified
+from darknet_py.errors import DarknetError
 from darknet_py.infer.classification import best_classes, classify, running_accuracy
 
 
 def predict(arguments: Namespace) -> int:
     project = classifier_project(arguments)
     top = arguments.t or project.data.count("top", 1)
-    with InputImages(arguments.images, project.plan.net.channels) as images:
-        engine = load_engine(arguments, project)
-        engine.prepare()  # or the first image's time would include compiling
-        for text, path in images:
-            if (image := images.read(path)) is not None:
-                started = time.perf_counter()
-                [scores] = classify(engine, [image])
-                say(timing_line(text, time.perf_counter() - started))
-                for class_id in best_classes(scores, top):
-                    say(_class_line(project, class_id, scores[class_id]))
+    images, engine = InputImages(arguments.images), load_engine(arguments, project)
+    with closing(images.process(engine, partial(classify, engine))) as results:
+        for image, done in results:
+            if isinstance(done, DarknetError):
+                complain("error", done)
+                continue
+            say(timing_line(image.text, done.seconds))
+            for class_id in best_classes(done.result, top):
+                say(_class_line(project, class_id, done.result[class_id]))
     return 1 if images.unreadable else 0
 
 

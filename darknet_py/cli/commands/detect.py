@@ -2,13 +2,11 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Generator
 from contextlib import ExitStack, closing
 from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from darknet_py.cfg.class_thresholds import Threshold
 from darknet_py.cfg.layers import GaussianYolo, Region, TreeRegion, Yolo
 from darknet_py.cli.inputs import InputImages, NamedImage
 from darknet_py.cli.output.darknet_text import detection_lines, json_frame, timing_line
@@ -29,9 +27,8 @@ from darknet_py.detections import Detections, shown
 from darknet_py.errors import DarknetError, warn
 from darknet_py.files.outputs import FRAMES_JSON, Outputs
 from darknet_py.infer.exported import ExportedModel
-from darknet_py.infer.predictor import Prediction, Predictor
 from darknet_py.media.drawing import draw_detections
-from darknet_py.media.images import IMAGE_SUFFIXES, DecodedImage, decode_image, image_size
+from darknet_py.media.images import IMAGE_SUFFIXES, image_size
 from darknet_py.media.window import Window
 from darknet_py.progress import Advance, progress_bar
 
@@ -43,35 +40,33 @@ def run(arguments: Namespace) -> int:
     project = detector_project(arguments)
     names = project.names
     thresh = chosen_threshold(arguments, project)
-    with InputImages(arguments.images, project.plan.net.channels) as images, ExitStack() as stack:
+    images = InputImages(arguments.images)
+    with ExitStack() as stack:
         files = _ResultFiles(arguments, project, images, stack)
         predictor = load_predictor(arguments, project)
         summary, advance = _start_progress(arguments, images, names, stack)
-        outcomes = _outcomes(predictor, images, files, thresh)
-        for frame_id, (image, outcome) in enumerate(stack.enter_context(closing(outcomes)), 1):
+        results = images.process(predictor.engine, partial(predictor, thresh=thresh), files.protect)
+        for frame_id, (image, done) in enumerate(stack.enter_context(closing(results)), 1):
             advance()
-            if isinstance(outcome, DarknetError):
-                images.add_unreadable(image.path, outcome)
-                summary.add_failure(outcome) if summary else complain("error", outcome)
+            if isinstance(done, DarknetError):
+                summary.add_failure(done) if summary else complain("error", done)
                 files.append_json(json_frame(frame_id, None, names, image.text))
                 continue
-            if outcome.flaw:
-                warn(outcome.flaw, image.path)
-            found, size = shown(outcome.found, names), image_size(outcome.image)
+            found, size = shown(done.result, names), image_size(done.image.pixels)
             if summary:
                 summary.add(found)
             else:
-                _say_timing(project, image.text, outcome.seconds)
+                _say_timing(project, image.text, done.seconds)
                 for line in detection_lines(found, names, size, arguments.ext_output):
                     say(line)
             files.append_json(json_frame(frame_id, found, names, image.text))
             if files.labels:
-                files.labels.save(image.path, outcome.found)
+                files.labels.save(image.path, done.result)
                 if images.is_streamed:
                     files.labels.flush()
             boxes = Detections.from_scored(found, *size, names)
             draw = partial(
-                draw_detections, outcome.image, boxes, captions=not arguments.no_captions
+                draw_detections, done.image.pixels, boxes, captions=not arguments.no_captions
             )
             files.pictures.save(image.path, draw)
             if _is_watched(arguments, images):
@@ -82,22 +77,6 @@ def run(arguments: Namespace) -> int:
         if files.labels:
             files.labels.flush()
     return 1 if images.unreadable else 0
-
-
-def _outcomes(
-    predictor: Predictor, images: InputImages, files: "_ResultFiles", thresh: Threshold
-) -> Generator[tuple[NamedImage, Prediction | DarknetError], None, None]:
-    """Each image with what was found in it, or with the reason why it cannot be read."""
-
-    def read(image: NamedImage) -> DecodedImage:
-        return decode_image(image.path, predictor.plan.net.channels)
-
-    if images.is_streamed:
-        yield from predictor.stream(map(files.protect, images), read, thresh, ahead=False)
-        return
-    with closing(predictor.stream(images.known, read, thresh)) as outcomes:
-        # Iterating over `images` prints Darknet's prompts, which must not run ahead of the results.
-        yield from (outcome for _, outcome in zip(images, outcomes, strict=True))
 
 
 def _start_progress(

@@ -71,5 +71,6 @@ def _results(
 ) -> Iterator[tuple[Detections, Size]]:
     with progress_bar("Detecting", len(images)) as advance:
         for size, rows in candidates_in_list(predictor, images, source, SUBMITTED_THRESH):
-            yield Detections.from_scored(predictor.submitted_boxes(rows, size), *size, names), size
+            size = size or (0, 0)  # an unreadable image has no boxes to scale
+            yield predictor.submitted(rows, size, names), size
             advance()

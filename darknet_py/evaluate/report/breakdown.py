@@ -6,15 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from darknet_py.boxes.geometry import Ints
 from darknet_py.boxes.scored import for_classes
 from darknet_py.cfg.class_thresholds import Threshold
-from darknet_py.evaluate.mean_ap import (
-    NO_TRUTH,
-    Ints,
-    Ranking,
-    average_precision,
-    is_first_at_its_truth,
-)
+from darknet_py.evaluate.mean_ap import NO_TRUTH, Ranking, average_precision, is_first_at_its_truth
 from darknet_py.evaluate.report.outcomes import ERRORS, ImageResult, Outcome, Outcomes, joined
 
 SIZES = ("small", "medium", "large")

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darknet_py.boxes.geometry import Floats
+from darknet_py.boxes.geometry import Floats, Ints
 from darknet_py.boxes.overlaps import overlap_blocks
 from darknet_py.boxes.scored import ScoredBoxes, for_classes
 from darknet_py.cfg.class_thresholds import Threshold
 from darknet_py.data.labels import CLASS
-from darknet_py.evaluate.mean_ap import NO_TRUTH, Ints, is_counted, is_first_at_its_truth
+from darknet_py.evaluate.mean_ap import NO_TRUTH, is_counted, is_first_at_its_truth
 from darknet_py.media.images import Size
 
 _LOOSE_IOU = 0.1  # a detection that overlaps a truth less than this has nothing to do with it
@@ -59,11 +59,8 @@ class ImageResult(NamedTuple):
         found: ScoredBoxes,
     ) -> "ImageResult":
         """Each pair of a box and a class in `found` becomes one detection."""
-        rows, classes = np.divmod(np.flatnonzero(found.scores > 0), found.scores.shape[1])
-        scores = found.scores[rows, classes]
-        order = np.argsort(-scores, kind="stable")
-        boxes = found.boxes[rows[order]]
-        return cls(file, size, truths, difficult, boxes, classes[order], scores[order])
+        rows, classes, scores = found.ranked()
+        return cls(file, size, truths, difficult, found.boxes[rows], classes, scores)
 
 
 class Outcomes(NamedTuple):

@@ -14,7 +14,6 @@ from darknet_py.boxes.scored import ScoredBoxes
 from darknet_py.cfg.class_thresholds import default_of, exceptions
 from darknet_py.data.labels import CLASS
 from darknet_py.data.lists import find_label
-from darknet_py.errors import DarknetError
 from darknet_py.evaluate.coco import CocoScorer
 from darknet_py.evaluate.confusion import Confusion
 from darknet_py.evaluate.mean_ap import Criteria, Score, Scorer
@@ -30,10 +29,9 @@ from darknet_py.evaluate.report.outcomes import (
 from darknet_py.evaluate.report.pasting import FEWEST_TRUTHS, Pasteable, pasteable
 from darknet_py.evaluate.report.suspects import Suspect, find_suspects
 from darknet_py.evaluate.thresholds import THRESHOLDS, ThresholdCurve, threshold_curves
-from darknet_py.evaluate.validation import ValidationSet, run_validation, truths_of
-from darknet_py.infer.image_list import Candidates
+from darknet_py.evaluate.validation import ValidationSet, match_detections, truths_of
 from darknet_py.infer.predictor import Predictor
-from darknet_py.media.images import decode_image
+from darknet_py.media.images import Size
 from darknet_py.progress import ProgressReporter, no_progress
 
 JSON_FORMAT, JSON_VERSION = "darknet-py map", 2
@@ -307,29 +305,17 @@ def evaluate_in_detail(
     progress: ProgressReporter = no_progress,
 ) -> DetailedScore:
     """Darknet's score, with each image's detections kept. The same pass fills `confusion`."""
-    dataset, net = validation.dataset, predictor.plan.net
-    results = []
+    dataset, results = validation.dataset, []
 
-    def keep(index: int, candidates: Candidates, found: ScoredBoxes) -> None:
+    def keep(index: int, size: Size | None, found: ScoredBoxes) -> None:
         file, truths = str(dataset.images[index]), dataset.truths(index).copy()
         if confusion:
             confusion.add(found, truths_of(truths, predictor.classes))
-        # This is how an unreadable image arrives, but a readable one may look the same.
-        is_doubtful = not len(candidates.rows) and candidates.size == (net.width, net.height)
-        size = None if is_doubtful and not _is_readable(file) else candidates.size
         results.append(ImageResult.of(file, size, truths, validation.difficult[index], found))
 
-    scorer = run_validation(predictor, validation, criteria, coco, progress, keep)
+    scorer = match_detections(predictor, validation, criteria, coco, progress, keep)
     score = DetailedScore.of(scorer, names, dataset.source, results)
     if coco is None:
         return score
     coco_score = coco.score(predictor.classes)
     return replace(score, coco=coco_score.figures, coco_report=coco_score.report)
-
-
-def _is_readable(file: str) -> bool:
-    try:
-        decode_image(file)
-    except DarknetError:
-        return False
-    return True

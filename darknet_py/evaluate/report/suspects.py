@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from darknet_py.boxes.geometry import Floats
+from darknet_py.boxes.geometry import Bools, Floats, Ints
 from darknet_py.boxes.overlaps import overlap_blocks
 from darknet_py.data.labels import CLASS
-from darknet_py.evaluate.mean_ap import NO_TRUTH, Bools, Ints
+from darknet_py.evaluate.mean_ap import NO_TRUTH
 from darknet_py.evaluate.report.outcomes import (
     ImageResult,
     Outcome,
