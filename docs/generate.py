@@ -21,8 +21,8 @@ CFG_DIFFERENCES = {
     "implicit": "It is trained; Darknet never updates it.",
     "local": "It is trained; Darknet never updates it.",
     "shortcut": "Maps of unequal size are sampled, as its ResNets need; Darknet aborts on them.",
-    "net.mosaic": "tossed per sample, not per loader thread; allowed with `letter_box`",
-    "net.mixup": "tossed per sample, not per loader thread",
+    "net.mosaic": "drawn for each sample, not each loader thread; allowed with `letter_box`",
+    "net.mixup": "drawn for each sample, not each loader thread",
     "net.mosaic_bound": "clips exactly, not in whole pixels",
     "net.adversarial_lr": "changes only the image; Darknet's pass leaks into the biases",
     "net.dynamic_minibatch": "the rate follows the iteration; Darknet's lags",
@@ -63,6 +63,7 @@ OUR_COMMANDS = (
     "ablate",
     "export",
     "merge",
+    "prune",
     "info",
 )
 DARKNETS_FLAGS = (
