@@ -88,7 +88,7 @@ def find_suspects(images: Sequence[ImageResult]) -> list[Suspect]:
     whole = joined([*readable.values()])
     any_class, own_class = np.hstack([_support(found) for found in readable.values()])
     unseen, unseen_as_labelled = _unseen(whole, any_class), _unseen(whole, own_class)
-    trust = _trust(whole.kinds == Outcome.CORRECT.value, whole.scores, whole.classes)
+    trust = _trust_in_detections(whole)
 
     suspects: list[Suspect] = []
     labels = boxes = slice(0, 0)
@@ -96,7 +96,7 @@ def find_suspects(images: Sequence[ImageResult]) -> list[Suspect]:
         labels = slice(labels.stop, labels.stop + len(found.truths))
         boxes = slice(boxes.stop, boxes.stop + len(found.scores))
         suspects += _impossible_labels(number, found.truths)
-        suspects += _contradictions(number, found, trust[boxes], unseen_as_labelled[labels])
+        suspects += _contradictions(number, found, trust[:, boxes], unseen_as_labelled[labels])
         suspects += [
             Suspect(suspicion, "spurious", number, row, found.truths[row], None)
             for row, suspicion in enumerate(unseen[labels].tolist())
@@ -110,8 +110,8 @@ def _contradictions(
 ) -> Iterator[Suspect]:
     """The confident detections that no label agrees with.
 
-    `trust` is what each of (N,) detections deserves. `unseen` says, for each of (M,) truths, how
-    odd it is that its own class was not detected there.
+    `trust` is (2, N), from `_trust_in_detections`. `unseen` says, for each of (M,) truths, how odd
+    it is that its own class was not detected there.
     """
     is_correct = found.kinds == Outcome.CORRECT.value
     agreement = np.zeros(len(found.truths))
@@ -121,6 +121,7 @@ def _contradictions(
 
     for row, columns, ious in _overlapped_truths(found, accusers):
         kind, target = found.kinds[row], int(found.targets[row])
+        trust_in_all, trust_in_object = trust[:, row]
         box, class_id, score = detection = Detection(
             found.boxes[row], int(found.classes[row]), float(found.scores[row])
         )
@@ -130,15 +131,15 @@ def _contradictions(
         if kind == Outcome.WRONG_CLASS:
             # The label itself shows that an object is there, so a lower score is enough.
             mistake, suspicion = "wrong_class", score**0.5 * (1 - agreement[target] / score)
-            suspicion *= trust[row]
+            suspicion *= trust_in_all
             if not agreement[target]:  # no trace of the labelled class is further evidence
                 suspicion += (1 - suspicion) * unseen[target]
             suspicion *= min(1, ious[columns == target].item() / _TIGHT_IOU)
         elif kind == Outcome.LOOSE_BOX and agreement[target] < score / 2:
             mistake, excuse = "misplaced", excuses[columns != target].max(initial=0)
-            suspicion = (score - agreement[target]) * (1 - excuse) * trust[row]
+            suspicion = (score - agreement[target]) * (1 - excuse) * trust_in_all
         else:
-            mistake, suspicion = "missing", score * (1 - excuses.max(initial=0)) * trust[row]
+            mistake, suspicion = "missing", score * (1 - excuses.max(initial=0)) * trust_in_object
         if suspicion > _LEAST_SUSPICION:
             own, label = (None, None) if mistake == "missing" else (target, found.truths[target])
             yield Suspect(float(suspicion), mistake, number, own, label, detection)
@@ -201,6 +202,20 @@ def _unseen(found: Outcomes, support: Floats) -> Shares:
         found.above(_SEEN_SCORE).truth_kinds == Outcome.CORRECT.value, sizes, found.truth_classes
     )
     return _ABSENCE_WEIGHT * trust * (1 - np.sqrt(support / _FAINT_SCORE)).clip(0)
+
+
+def _trust_in_detections(found: Outcomes) -> Shares:
+    """(2, N): how far to believe all that each detection says, and only that an object is there.
+
+    A wrong class or a duplicate still marks an object, so it does not count against the second.
+    Faint detections count against neither: they far outnumber the others, and accuse nothing.
+    """
+    trust, rows = np.zeros((2, len(found.scores))), found.scores > _FAINT_SCORE
+    kinds, scores, classes = found.kinds[rows], found.scores[rows], found.classes[rows]
+    is_stray = np.isin(kinds, (Outcome.BACKGROUND.value, Outcome.LOOSE_BOX.value))
+    trust[0, rows] = _trust(kinds == Outcome.CORRECT.value, scores, classes)
+    trust[1, rows] = _trust(~is_stray, scores, classes)
+    return trust
 
 
 def _trust(agrees: Bools, likeness: Floats, classes: Ints) -> Shares:

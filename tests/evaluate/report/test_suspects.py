@@ -52,6 +52,14 @@ def test_a_detector_that_is_often_wrong_accuses_little(detections):
     assert not scored(*(CLEAN[:1] + wrong * 3) * 30).suspects
 
 
+@pytest.mark.parametrize("flaw", [(B, 2, 0.6), (A, 0, 0.55), (C, 0, 0.05)], ids=str)
+def test_a_detector_that_invents_no_objects_finds_a_missing_label_whatever_its_other_flaws(flaw):
+    found = [(A, 0, 0.6), (B, 1, 0.9)]
+    flawed = [([(A, 0), (B, 1)], [*found, flaw])] * 70
+    [suspect] = scored(*flawed, ([(B, 1)], found)).suspects
+    assert (suspect["file"], suspect["kind"]) == ("image70.png", "missing")
+
+
 def test_a_second_guess_at_a_found_object_is_no_accusation():
     assert not scored(*CLEAN, ([(A, 0)], [(A, 0, 0.9), (A, 1, 0.8)])).suspects
 
