@@ -72,14 +72,14 @@ def _choose_device(name: str) -> torch.device:
 
 
 def _usable_gpus() -> list[str]:
-    """torch also counts GPUs that it has no kernels for, and fails at their first operation."""
+    """torch also counts GPUs that it has no code for, and fails at their first operation."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # torch's own warnings do not name a build that works
         count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-        return [f"cuda:{index}" for index in range(count) if _has_kernels_for(index)]
+        return [f"cuda:{index}" for index in range(count) if _has_code_for(index)]
 
 
-def _has_kernels_for(index: int) -> bool:
+def _has_code_for(index: int) -> bool:
     capability = torch.cuda.get_device_capability(index)
     built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
     # Machine code (sm) runs only within its generation; PTX (compute) runs on all later ones.

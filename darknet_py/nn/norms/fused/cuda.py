@@ -9,10 +9,10 @@ from triton import cdiv
 
 from darknet_py.cfg.keys import Activation
 from darknet_py.nn.norms.batch import CrossMoments
-from darknet_py.nn.norms.fused import triton_kernels as kernels
+from darknet_py.nn.norms.fused import triton_kernels
 from darknet_py.nn.norms.fused.source import tracked_statistics
 
-_COLUMNS, _STRIP = kernels.COLUMNS.value, kernels.STRIP.value
+_COLUMNS, _STRIP = triton_kernels.COLUMNS.value, triton_kernels.STRIP.value
 _LONGEST_VECTOR = 8  # values in one load: 128 bits of 16-bit numbers
 
 
@@ -26,16 +26,16 @@ def normalise(
 ) -> tuple[Tensor, Tensor]:
     x = _dense(x)
     tiling, y = _Tiling(x), torch.empty_like(x)
-    tiling.launch(kernels.sum_moments, x, by_strip := tiling.new_sums())
+    tiling.launch(triton_kernels.sum_moments, x, by_strip := tiling.new_sums())
     statistics = tiling.total(by_strip)
     if cross:
         offset, square = statistics / tiling.values
         mean, variance = x[:, 0, 0] + offset, (square - offset**2).clamp(min=0)
         statistics = tracked_statistics(mean, variance, tiling.values, running, cross)
     else:  # one launch in place of twenty, for every layer
-        track = kernels.track_statistics[(cdiv(x.shape[3], _COLUMNS),)]
+        track = triton_kernels.track_statistics[(cdiv(x.shape[3], _COLUMNS),)]
         track(x, statistics, *running, tiling.values, x.shape[3], len(x))
-    tiling.launch(kernels.normalise, x, y, statistics, scale, bias, ACTIVATION=activation)
+    tiling.launch(triton_kernels.normalise, x, y, statistics, scale, bias, ACTIVATION=activation)
     return y, statistics
 
 
@@ -45,7 +45,9 @@ def affine_gradients(
     d_y, x = _readable(d_y), _dense(x)
     tiling = _Tiling(x, folds=d_y.is_contiguous())
     tensors = d_y, x, (by_strip := tiling.new_sums()), statistics, scale, bias
-    tiling.launch(kernels.sum_gradients, *tensors, tiling.row_vectors(d_y), ACTIVATION=activation)
+    tiling.launch(
+        triton_kernels.sum_gradients, *tensors, tiling.row_vectors(d_y), ACTIVATION=activation
+    )
     return tiling.total(by_strip)
 
 
@@ -62,7 +64,7 @@ def input_gradient(
     tiling, d_x = _Tiling(x, folds=d_y.is_contiguous()), torch.empty_like(x)
     tensors = d_y, x, d_x, statistics, scale, bias, d_affine
     numbers = 1 / tiling.values, tiling.row_vectors(d_y)
-    tiling.launch(kernels.input_gradient, *tensors, *numbers, ACTIVATION=activation)
+    tiling.launch(triton_kernels.input_gradient, *tensors, *numbers, ACTIVATION=activation)
     return d_x
 
 

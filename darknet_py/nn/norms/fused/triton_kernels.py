@@ -95,12 +95,10 @@ def sum_gradients(
     d_scale = tl.zeros((_ROWS_AT_A_TIME, COLUMNS), tl.float32)
     for start in range(0, _strip_length(rows, width), _ROWS_AT_A_TIME):
         row, inside = _rows(start, rows, column, width)
-        values = tl.load(x + row * width + column, inside, 0.0).to(tl.float32)
-        gradient = tl.load(d_y + row * (d_y_vectors * VECTOR) + column, inside, 0.0).to(tl.float32)
-        normalised = (values - mean) * inverse_std
-        _, slope = _activate(normalised * scale + bias, ACTIVATION)
-        d_bias += gradient * slope
-        d_scale += gradient * slope * normalised
+        xs, d_ys = x + row * width + column, d_y + row * (d_y_vectors * VECTOR) + column
+        normalised, d_z = _load_tile(xs, d_ys, inside, mean, inverse_std, scale, bias, ACTIVATION)
+        d_bias += d_z
+        d_scale += d_z * normalised
     _store_sums(sums, d_bias, d_scale, column, width)
 
 
@@ -117,12 +115,21 @@ def input_gradient(
     d_bias, d_scale = _load_pair(d_affine, column, channels)
     for start in range(0, _strip_length(rows, width), _ROWS_AT_A_TIME):
         row, inside = _rows(start, rows, column, width)
-        values = tl.load(x + row * width + column, inside).to(tl.float32)
-        gradient = tl.load(d_y + row * (d_y_vectors * VECTOR) + column, inside).to(tl.float32)
-        normalised = (values - mean) * inverse_std
-        _, slope = _activate(normalised * scale + bias, ACTIVATION)
-        centred = gradient * slope - d_bias * share - normalised * (d_scale * share)
+        xs, d_ys = x + row * width + column, d_y + row * (d_y_vectors * VECTOR) + column
+        normalised, d_z = _load_tile(xs, d_ys, inside, mean, inverse_std, scale, bias, ACTIVATION)
+        centred = d_z - d_bias * share - normalised * (d_scale * share)
         tl.store(d_x + row * width + column, centred * (scale * inverse_std), inside)
+
+
+@triton.jit
+def _load_tile(xs, d_ys, inside, mean, inverse_std, scale, bias, ACTIVATION: tl.constexpr):
+    """From a tile of addresses: the normalised values, and the gradient before the activation.
+
+    Cells that do not exist are read as 0, so that they add nothing to a sum.
+    """
+    normalised = (tl.load(xs, inside, 0.0).to(tl.float32) - mean) * inverse_std
+    _, slope = _activate(normalised * scale + bias, ACTIVATION)
+    return normalised, tl.load(d_ys, inside, 0.0).to(tl.float32) * slope
 
 
 @triton.jit
