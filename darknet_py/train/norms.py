@@ -3,8 +3,6 @@
 They change training alone, so the trainer puts them in, and the weights stay Darknet's.
 """
 
-from dataclasses import replace
-
 from torch import Tensor, nn
 
 from darknet_py.cfg.net import Net
@@ -15,7 +13,6 @@ from darknet_py.nn.norms.batch import BatchNorm, CrossMiniBatchNorm
 from darknet_py.nn.norms.cross_iteration import CrossIterationBatchNorm
 from darknet_py.nn.norms.synchronised import SynchronisedBatchNorm
 from darknet_py.train.distributed.ranks import Ranks
-from darknet_py.train.fast.paths import PLAIN, FastPaths
 
 
 def is_synchronised(net: Net, ranks: Ranks) -> bool:
@@ -41,15 +38,6 @@ def replace_norms(network: Network, ranks: Ranks) -> None:
             continue
         new.load_state_dict(old.state_dict())
         module.norm = replaced.setdefault(old, new)
-
-
-def usable_paths(paths: FastPaths, net: Net, ranks: Ranks) -> FastPaths:
-    """`paths` without those that these batch norms rule out."""
-    if is_synchronised(net, ranks):
-        # Each process checks and drops fast paths by itself, so they would fall out of step.
-        return PLAIN
-    # The compiled kernels take statistics in their own way.
-    return replace(paths, fused_norm=False) if net.cross_iteration_bn > 1 else paths
 
 
 def histories(network: Network) -> dict[str, Tensor]:

@@ -23,7 +23,7 @@ from darknet_py.nn.norms.batch import BatchNorm
 from darknet_py.nn.norms.fused import function, source
 from darknet_py.train import trainer
 from darknet_py.train.fast.choice import Hardware, choose_fast_paths
-from darknet_py.train.fast.passes import FastPasses
+from darknet_py.train.fast.passes import pass_setup
 from darknet_py.train.fast.paths import PLAIN, FastPaths
 from darknet_py.train.fast.step import FastStep
 from darknet_py.train.step import TrainStep
@@ -119,7 +119,7 @@ def test_a_pass_runs_the_same_operations_in_every_iteration(body):
     """Or a graph would go on replaying the numbers of the iteration in which it was recorded."""
     keys = ["yolo.train_rule=yolov5"] if body == "yolov5" else []
     step = TrainStep(Network(plan_of(f"{STEM} {BODIES[body]} {HEAD}", *keys)), CPU)
-    setup, lists = FastPasses(step).setup(3, batch_of(), replace(ALL, pass_pixels=0)), []
+    setup, lists = pass_setup(step, 3, batch_of(), replace(ALL, pass_pixels=0)), []
 
     def listed(*arguments):
         with Operations() as operations:

@@ -27,6 +27,11 @@ class FastPaths:
     def in_use(self) -> list[str]:
         return [path for path in PATH_NAMES if getattr(self, path)]
 
+    @property
+    def to_check(self) -> list[str]:
+        """Those that run code of ours. The search only picks among cuDNN's own."""
+        return self.without("cudnn_search").in_use
+
     def without(self, *paths: str) -> "FastPaths":
         return replace(self, **{path: getattr(PLAIN, path) for path in paths})
 

@@ -1,19 +1,21 @@
 """Computes a step's gradients by the fast paths that work here, and falls back when one fails."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 
 import torch
 
 from darknet_py.errors import DarknetError, first_line, option, warn
 from darknet_py.nn.device.checking import warn_of_dropping
+from darknet_py.nn.device.cuda_graphs import CudaGraphs
 from darknet_py.processes.signals import shielding_subprocesses
-from darknet_py.train.fast.check import PathCheck
-from darknet_py.train.fast.passes import FastPasses
+from darknet_py.train.fast.check import add_checked_graph, check_path
+from darknet_py.train.fast.passes import pass_setup, replaying
 from darknet_py.train.fast.paths import PATH_NAMES, PLAIN, FastPaths
 from darknet_py.train.loader import IterationBatch
-from darknet_py.train.norms import is_synchronised, usable_paths
+from darknet_py.train.norms import is_synchronised
+from darknet_py.train.passes.inputs import PassSetup
 from darknet_py.train.step import TrainStep
 
 
@@ -29,10 +31,14 @@ class FastStep:
         """`note` hears of the choice, and of later changes."""
         self._step, self._note, self._net = step, note, step.network.plan.net
         self._is_synchronised = is_synchronised(self._net, step.ranks)
-        self.paths = usable_paths(paths, self._net, step.ranks)
-        self._passes = FastPasses(step)
-        self._check = PathCheck(step, self._passes)
-        if names := [PATH_NAMES[path] for path in self.paths.without("cudnn_search").in_use]:
+        if self._is_synchronised:  # the processes would drop paths apart, and fall out of step
+            paths = PLAIN
+        if self._net.cross_iteration_bn > 1:  # compiled batch norm takes its own statistics
+            paths = paths.without("fused_norm")
+        self.paths = paths
+        self._checked: set[Hashable] = set()
+        self._graphs: CudaGraphs[torch.Tensor] = CudaGraphs()  # each has passed its check
+        if names := [PATH_NAMES[path] for path in paths.to_check]:
             note(f"Fast paths, each checked against the plain step first: {', '.join(names)}.")
         if self.paths.fused_norm:
             note(f"Compiling takes {'seconds' if step.compute.is_cuda else 'minutes'} at first.")
@@ -51,13 +57,15 @@ class FastStep:
         while True:
             paths, suspect = self.paths, None
             try:
-                for suspect in self._check.pending(iteration, batch, paths):
-                    if not self._check.check(suspect, iteration, batch, paths):
+                setup = pass_setup(self._step, iteration, batch, paths)
+                for suspect in paths.to_check:
+                    if not self._check_once(suspect, iteration, batch, setup):
                         # This batch goes without it. The next one is checked again.
                         paths = paths.before(suspect).without("pass_pixels")
+                        setup = pass_setup(self._step, iteration, batch, paths)
                         break
                 suspect = None
-                return self._passes.compute_gradients(iteration, batch, paths).item()
+                return self._run(iteration, batch, setup, paths.cuda_graphs)
             except Exception as error:
                 if self._step.compute.is_out_of_memory(error):
                     fallback = self._needing_less_memory(batch)
@@ -70,6 +78,22 @@ class FastStep:
             if fallback is None:
                 return None
             self.paths = fallback
+
+    def _check_once(
+        self, path: str, iteration: int, batch: IterationBatch, setup: PassSetup
+    ) -> bool:
+        """Checks the code that `path` runs for this `setup`, unless that has been done."""
+        step, graphs = self._step, self._graphs
+        if path == "cuda_graphs":
+            return setup in graphs or add_checked_graph(step, iteration, batch, setup, graphs)
+        case = path, setup.mini_batches > 1, setup.without_gradient  # sizes change no code
+        if case not in self._checked and check_path(step, iteration, batch, self.paths, path):
+            self._checked.add(case)
+        return case in self._checked
+
+    def _run(self, iteration: int, batch: IterationBatch, setup: PassSetup, replays: bool) -> float:
+        run_pass = replaying(self._graphs) if replays else None
+        return self._step.compute_gradients(iteration, batch, setup, run_pass).item()
 
     def _again_in_fp32(self, iteration: int, batch: IterationBatch) -> float | None:
         """Some GPUs, such as the GTX 16 series, compute NaN in fp16 where fp32 is sound."""
@@ -123,11 +147,10 @@ class FastStep:
 
     def _set_precision(self, dtype: torch.dtype) -> None:
         self._step.set_precision(dtype)
-        self._check = PathCheck(self._step, self._passes)
+        self._checked.clear()
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self._passes.drop_graphs()
-        self._check.forget_graphs()
+        self._graphs = CudaGraphs()
         self._step.compute.release_memory()
         self._step.discard()
