@@ -6,7 +6,6 @@ from contextlib import contextmanager
 
 import torch
 
-from darknet_py.processes.contention import yielding_when_busy
 from darknet_py.processes.cores import usable_cores
 
 # Set by us to keep several processes on the loopback, and by torch's compiler for its caches.
@@ -21,8 +20,7 @@ def process_settings(processes: int = 1) -> Iterator[None]:
     try:
         if share != threads:
             torch.set_num_threads(share)
-        with yielding_when_busy(share, lambda: torch.ones(2**20).sum()):
-            yield
+        yield
     finally:
         if share != threads:
             torch.set_num_threads(threads)

@@ -1,16 +1,13 @@
 """What a run does to, and learns from, the process and the machine that it runs on."""
 
-import os
-import threading
-import time
 from pathlib import Path
 
 import pytest
 import torch
 
 from darknet_py import Detector
-from darknet_py.processes import contention, cores
-from tests.support import linux_only, run_python
+from darknet_py.processes import cores
+from tests.support import run_python
 
 SCRIPT = """
 import os, threading, torch
@@ -80,33 +77,3 @@ def test_training_uses_no_more_threads_than_the_quota(project, monkeypatch):
         assert (during, torch.get_num_threads()) == ({1}, 3)
     finally:
         torch.set_num_threads(before)
-
-
-@linux_only
-def test_idle_teams_exist_only_while_the_machine_is_busy(monkeypatch):
-    teams, living = [], []
-
-    def shares(statistics, stop):
-        for share in (0.1, 0.5, 0.3, 0.1, 0.3):
-            yield share
-            time.sleep(0.05)
-            living.append(sum(thread.is_alive() for thread in teams))
-
-    monkeypatch.setattr(contention, "_waiting_shares", shares)
-    monkeypatch.setattr(contention, "visible_cores", lambda: 8)
-    with contention.yielding_when_busy(4, lambda: teams.append(threading.current_thread())):
-        pass
-    assert living == [0, 2, 2, 0, 0]  # with the working team, 10 threads on 8 cores
-
-
-@linux_only
-def test_torch_still_uses_gnu_openmp_and_gives_each_thread_a_team():
-    """`yielding_when_busy` rests on both."""
-    program = """import os, torch; from darknet_py.processes import contention
-import time; torch.set_num_threads(3); torch.ones(2**20).sum()
-count = lambda: len(os.listdir("/proc/self/task"))
-before, done = count(), []
-with contention._idle_teams(1, lambda: done.append(torch.ones(2**20).sum())):
-    while not done: time.sleep(0.01)
-    print(count() - before, "libgomp" in open("/proc/self/maps").read())"""
-    assert run_python("-c", program, env=os.environ | {"MKL_DYNAMIC": "false"}).out == "3 True\n"
