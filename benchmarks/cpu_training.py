@@ -19,7 +19,7 @@ from darknet_py.processes.cores import usable_cores
 from darknet_py.projects.shapes import write_project
 from darknet_py.train.config import build_config
 from darknet_py.train.distributed.launch import train
-from darknet_py.train.reporting.events import Callback
+from darknet_py.train.monitoring.events import Callback
 
 TURNS = 5
 LONG = "net.max_batches=100000", "net.steps=80000,90000"

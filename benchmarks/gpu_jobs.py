@@ -28,7 +28,7 @@ from darknet_py.train.config import build_config
 from darknet_py.train.distributed import launch
 from darknet_py.train.fast.paths import PATH_NAMES
 from darknet_py.train.fast.step import FastStep
-from darknet_py.train.reporting.events import Callback
+from darknet_py.train.monitoring.events import Callback
 
 WARM_UP = 3  # iterations, or images
 SHRUNK = "net.batch=2", "net.subdivisions=1", "net.max_batches=9", "net.policy=constant"

@@ -75,7 +75,7 @@ def recoverable() -> Iterator[None]:
         errors.append(error)
 
 
-def report(cause: str, where: Where = None) -> None:
+def raise_or_collect(cause: str, where: Where = None) -> None:
     """Raise this error, or inside `collecting` add it to the list and go on."""
     with recoverable():
         raise DarknetError(cause, where)

@@ -7,7 +7,15 @@ from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Literal, NamedTuple, NewType, TypeVar, get_args, get_origin
 
 from darknet_py.cfg.sections import Entry, Section
-from darknet_py.errors import DarknetError, Place, excerpt, recoverable, report, suggestion, warn
+from darknet_py.errors import (
+    DarknetError,
+    Place,
+    excerpt,
+    raise_or_collect,
+    recoverable,
+    suggestion,
+    warn,
+)
 
 # A layer's number. Negative ones in a cfg count back from the layer that holds them.
 LayerIndex = NewType("LayerIndex", int)
@@ -92,15 +100,15 @@ class Options:
         return self.section.place_of(name)
 
     def refuse_keys(self, names: tuple[str, ...], problem: str) -> None:
-        """Report each of these keys that is set to anything but 0."""
+        """Refuse each of these keys that is set to anything but 0."""
         for name in names:
             if is_set(self.section, name):
                 entry = self.section.entries[name]
                 cause = f"[{self.section.name}] with {name}={entry.value} {problem}"
-                report(cause, entry.place)
+                raise_or_collect(cause, entry.place)
 
     def refuse_training(self) -> None:
-        """Report whatever in this section can be run but not trained."""
+        """Refuse whatever in this section can be run but not trained."""
         if self.untrainable_because:
             cause = f"[{self.section.name}] can be run but not trained: {self.untrainable_because}"
             raise DarknetError(cause, self.section.place)
@@ -135,8 +143,8 @@ def keys_of(kind: type[Options]) -> dict[str, tuple[Any, Key]]:
 
 def read_options(kind: type[OptionsT], section: Section, **given: Any) -> OptionsT:
     """Build `kind` from `section`. A layer's `index` must be among the `given` fields."""
-    _report_unread(kind, section)
-    _report_stray_lines(kind, section)
+    _check_unread_keys(kind, section)
+    _check_stray_lines(kind, section)
     values: dict[str, Any] = {}
     for attribute, (annotation, declared) in keys_of(kind).items():
         name = attribute.rstrip("_")
@@ -154,26 +162,26 @@ def read_options(kind: type[OptionsT], section: Section, **given: Any) -> Option
     return options
 
 
-def _report_unread(kind: type[Options], section: Section) -> None:
+def _check_unread_keys(kind: type[Options], section: Section) -> None:
     known = {attribute.rstrip("_") for attribute in keys_of(kind)}
     known.update(kind.inert_keys, kind.unsupported_keys, kind.untrainable_keys)
     for name, entry in section.entries.items():
         if name not in known:
             cause = f"[{section.name}] has no key {excerpt(name)}{suggestion(name, known)}"
             if entry.overridden:
-                report(cause, entry.place)
+                raise_or_collect(cause, entry.place)
             else:
                 warn(cause, entry.place)
 
 
-def _report_stray_lines(kind: type[Options], section: Section) -> None:
+def _check_stray_lines(kind: type[Options], section: Section) -> None:
     """Darknet skips a line without `=`, such as a comment that lost its #."""
     names = [attribute.rstrip("_") for attribute in keys_of(kind)]
     vital = tuple(name for name in names if kind.affects_weights(name))
     for text, place, *_ in section.stray_lines:
         cause = f"{excerpt(text)} should have the form key=value"
         if text.lower().startswith(vital) or "]" in text:  # a section's title lost its [
-            report(cause, place)
+            raise_or_collect(cause, place)
         else:
             warn(f"{cause}; as in Darknet, the line is ignored", place)
 

@@ -17,7 +17,14 @@ from darknet_py.cfg.layers.xnor import with_binary_outputs
 from darknet_py.cfg.net import Net
 from darknet_py.cfg.sections import Section, apply_override, parse_sections, rewritten
 from darknet_py.cfg.sizes import require_size
-from darknet_py.errors import DarknetError, DarknetWarning, excerpt, recoverable, report, suggestion
+from darknet_py.errors import (
+    DarknetError,
+    DarknetWarning,
+    excerpt,
+    raise_or_collect,
+    recoverable,
+    suggestion,
+)
 from darknet_py.files.io import StrPath, file_errors, read_lines
 from darknet_py.files.paths import names_checkpoint, or_bundled
 
@@ -210,7 +217,7 @@ def parse_plan(lines: Iterable[str], path: Path, overrides: Iterable[str] = ()) 
         with recoverable():
             layer.check(built)
         if getattr(layer, "activation", "") == "prelu" and section.name != "convolutional":
-            report("only [convolutional] can have prelu", layer.place_of("activation"))
+            raise_or_collect("only [convolutional] can have prelu", layer.place_of("activation"))
         built.append(layer)
         if (parameters := parameters + value_count(layer.arrays)) > MAX_PARAMETERS:
             raise DarknetError(f"past the limit of {MAX_PARAMETERS:,} parameters", section.place)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from darknet_py.errors import DarknetError, Place, excerpt, report, warn
+from darknet_py.errors import DarknetError, Place, excerpt, raise_or_collect, warn
 from darknet_py.files.io import StrPath
 
 ALIASES = {
@@ -67,7 +67,7 @@ def parse_sections(lines: Iterable[str], source: StrPath) -> list[Section]:
             continue
         if text.startswith("["):
             if not text.endswith("]"):
-                report(f"{excerpt(line.strip())} should have the form [name]", place)
+                raise_or_collect(f"{excerpt(line.strip())} should have the form [name]", place)
             sections.append(Section(_canonical(text[1:].removesuffix("]")), place))
         elif not sections:
             raise DarknetError(f"a cfg starts with [net], not {excerpt(line.strip())}", place)

@@ -1,6 +1,6 @@
 """Label files: a line `class x y width height` per box, in fractions of the image."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from darknet_py.files.io import read_lines
 CLASS = 4  # in memory a truth is (x, y, width, height, class)
 
 MAX_BOXES = 50_000
+DECIMALS = 6  # enough to tell the pixels of the widest image apart
 _SKIPPED = "so training skips or clips it; correct the line"
 
 
@@ -52,6 +53,11 @@ def read_labels(path: Path, classes: int, columns: ExtraColumns | None = None) -
             rows, errors, doubtful, numbers = [], [too_many], [], []
             break
     return Labels(np.array(rows, np.float32).reshape(-1, 5), errors, doubtful, numbers)
+
+
+def label_lines(boxes: Iterable[tuple[int, Sequence[float]]]) -> list[str]:
+    """Each box is a class and its centre and size, in fractions of the image."""
+    return [f"{number} " + " ".join(f"{x:.{DECIMALS}f}" for x in box) for number, box in boxes]
 
 
 def _doubt(x: float, y: float, width: float, height: float) -> str | None:

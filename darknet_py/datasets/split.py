@@ -34,7 +34,7 @@ class Placement(NamedTuple):
     is_by_hand: bool = False  # the user has put it there
 
 
-class History(NamedTuple):
+class EarlierSplits(NamedTuple):
     """The earlier splits."""
 
     placements: Mapping[Path, Placement]
@@ -61,7 +61,11 @@ def unfit_to_validate(images: Sequence[DatasetImage], trained_on: Set[str]) -> d
 
 
 def split_dataset(
-    dataset: Inventory, history: History, unfit: Mapping[Path, Fate], choices: Choices, seed: int
+    dataset: Inventory,
+    history: EarlierSplits,
+    unfit: Mapping[Path, Fate],
+    choices: Choices,
+    seed: int,
 ) -> DatasetSplit:
     """An `unfit` image trains if it is free to. If it belongs in valid, it is left out."""
     stated, remarks = _stated_splits(dataset.images, choices.split)
@@ -119,7 +123,7 @@ def _stated_splits(images: Sequence[DatasetImage], choice: str | None) -> tuple[
 
 
 def _settled_fates(
-    dataset: Inventory, history: History, stated: Stated, choices: Choices
+    dataset: Inventory, history: EarlierSplits, stated: Stated, choices: Choices
 ) -> dict[Path, Fate]:
     """The images that stay out of train and valid, whatever becomes of the others."""
     fates, listed_splits = {}, {one.split for one in dataset.lists if one.images}
@@ -144,7 +148,7 @@ def _settled_fates(
 
 
 def _wanted_splits(
-    images: Group, history: History, stated: Stated
+    images: Group, history: EarlierSplits, stated: Stated
 ) -> tuple[dict[Path, str], list[str]]:
     """Each image's split if it is new and has no copy, or empty text for a draw. Also remarks."""
 
@@ -176,7 +180,9 @@ def _wanted_splits(
     return {one.path: wanted(one) for one in images}, remarks
 
 
-def _fates_of_copies(group: Group, history: History, wanted: dict[Path, str]) -> dict[Path, Fate]:
+def _fates_of_copies(
+    group: Group, history: EarlierSplits, wanted: dict[Path, str]
+) -> dict[Path, Fate]:
     """Puts them in one split, and leaves out those of the other. Empty if a draw must decide."""
     placed = [history.of(one) for one in group]
     by_hand = {before.split for before in placed if before.is_by_hand}
@@ -219,7 +225,7 @@ def _draw(
     return {path: of_family[first] for first, path in members if path not in fates}
 
 
-def _warn_of_test_images(tests: Group, history: History) -> None:
+def _warn_of_test_images(tests: Group, history: EarlierSplits) -> None:
     if listed := [x for x in tests if "train" in x.listed_in or history.of(x).fate is Fate.TRAIN]:
         cause = f"init leaves out {counted(len(listed), 'test image')} that a train list holds"
         remedy = "if they are no test images, add -split lists or -split random"

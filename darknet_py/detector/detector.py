@@ -58,7 +58,7 @@ from darknet_py.progress import progress_bar
 from darknet_py.projects.unlisted import warn_of_unlisted_images
 from darknet_py.tracking.lines import GivenLines
 from darknet_py.train.config import build_config
-from darknet_py.train.reporting.functions import FunctionCallback, OnEvaluation, OnIteration
+from darknet_py.train.monitoring.functions import FunctionCallback, OnEvaluation, OnIteration
 from darknet_py.weights.format import Weights, write_weights
 from darknet_py.weights.model import Model, with_cfg
 
@@ -251,7 +251,7 @@ class Detector:
         is returned.
         """
         from darknet_py.train.distributed.launch import train
-        from darknet_py.train.reporting.progress import ProgressView
+        from darknet_py.train.monitoring.progress import ProgressView
 
         require_path("data", data)
         require_paths(weights=weights)

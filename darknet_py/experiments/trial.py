@@ -67,10 +67,10 @@ def train_or_resume(
             with_fitted_anchors
         ) if with_fitted_anchors.exists() else config.plan, final
     start = last if last.exists() else config.weights
-    outcome = train(replace(config, folder=folder, clear=not last.exists(), weights=start), title)
-    if not outcome.finished:
+    result = train(replace(config, folder=folder, clear=not last.exists(), weights=start), title)
+    if not result.finished:
         raise KeyboardInterrupt
-    return outcome.plan, outcome.weights
+    return result.plan, result.weights
 
 
 def refuse_torchrun() -> None:

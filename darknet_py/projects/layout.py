@@ -4,8 +4,8 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from darknet_py.data.labels import label_lines
 from darknet_py.data.lists import MAX_LIST_BYTES
-from darknet_py.datasets.writers.label_lines import label_lines
 from darknet_py.errors import DarknetError
 from darknet_py.files.io import atomic_write, make_folder, read_lines
 

@@ -7,8 +7,8 @@ from darknet_py.pruning.stages import Goal, prune
 from darknet_py.pruning.table import Pruned
 from darknet_py.train.config import TrainConfig
 from darknet_py.train.distributed.launch import train
-from darknet_py.train.reporting.functions import FunctionCallback
-from darknet_py.train.reporting.progress import ProgressView
+from darknet_py.train.monitoring.functions import FunctionCallback
+from darknet_py.train.monitoring.progress import ProgressView
 from darknet_py.train.trainer import TrainResult
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from darknet_py.cfg.layer import Layer
 from darknet_py.cfg.plan import Plan
 from darknet_py.cfg.sizes import misfit
-from darknet_py.errors import DarknetError, recoverable, report
+from darknet_py.errors import DarknetError, raise_or_collect, recoverable
 from darknet_py.train.schedule import random_sizes
 
 
@@ -15,22 +15,22 @@ def require_trainable(plan: Plan) -> None:
     plan.require_detector() if plan.heads else plan.require_classifier()
     net = plan.net
     if net.batch == 1:
-        report(
+        raise_or_collect(
             "batch=1 is the cfg's testing form; to train, set batch=64 and subdivisions=16",
             net.place_of("batch"),
         )
     if not net.max_batches:
         cause = "set max_batches to the number of iterations to train, such as 2000 per class"
-        report(cause, net.place_of("max_batches"))
+        raise_or_collect(cause, net.place_of("max_batches"))
     if net.policy == "steps" and not 0 < len(net.steps) <= len(net.scales):
-        report(
+        raise_or_collect(
             f"policy=steps needs a scale for each step; there are {len(net.steps)} steps and "
             f"{len(net.scales)} scales",
             net.place_of("scales" if net.scales else "policy"),
         )
     for name in ("saturation", "exposure", *(() if plan.heads else ["aspect"])):
         if not getattr(net, name):
-            report(f"{name} is a factor; 1 turns it off, not 0", net.place_of(name))
+            raise_or_collect(f"{name} is a factor; 1 turns it off, not 0", net.place_of(name))
     for require in (_require_random_sizes, _require_batch_statistics):
         with recoverable():
             require(plan)

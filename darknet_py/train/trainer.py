@@ -22,11 +22,11 @@ from darknet_py.train.fast.choice import choose_fast_paths, describe_hardware
 from darknet_py.train.fast.paths import PLAIN, FastPaths
 from darknet_py.train.fast.step import FastStep
 from darknet_py.train.loader import IterationBatch, Loader
+from darknet_py.train.monitoring.events import Callback, Iteration
+from darknet_py.train.monitoring.history import History, Pace
+from darknet_py.train.monitoring.logs import require_tensorboard
 from darknet_py.train.precise_bn import PreciseStatistics
 from darknet_py.train.rates import learning_rate
-from darknet_py.train.reporting.events import Callback, Iteration
-from darknet_py.train.reporting.history import History, Pace
-from darknet_py.train.reporting.logs import require_tensorboard
 from darknet_py.train.schedule import Schedule, validation_interval
 from darknet_py.train.step import TrainStep
 from darknet_py.train.tasks import task_for
@@ -107,7 +107,7 @@ class Trainer:
                 # A checkpoint that fell on a skipped iteration is still due.
                 last_good = before - self._skipped * self._ranks.size
                 rate = self._update_weights(loss)
-                self._writer.report_iteration(self._describe(batch, loss, rate, started), batch)
+                self._writer.log_iteration(self._describe(batch, loss, rate, started), batch)
                 self._save(*self._folder.due(last_good, self.iteration))
             else:
                 self._skip_iteration()
@@ -175,7 +175,7 @@ class Trainer:
         self.compute.empty_cache()
         scored = task.score(runtime.build(plan, weights), self._ranks)
         self._history.add_score(self.iteration, scored.value)
-        self._writer.report_score(
+        self._writer.log_score(
             self.iteration,
             weights,
             scored,

@@ -22,11 +22,11 @@ from darknet_py.train.checkpoint.saver import CheckpointSaver, Snapshot
 from darknet_py.train.checkpoint.start import Start
 from darknet_py.train.config import TrainConfig
 from darknet_py.train.loader import IterationBatch
-from darknet_py.train.reporting import chart
-from darknet_py.train.reporting.events import Callback, Evaluation, Iteration
-from darknet_py.train.reporting.history import History
-from darknet_py.train.reporting.logs import CsvLog, TensorBoardLog
-from darknet_py.train.reporting.previews import Previews
+from darknet_py.train.monitoring import chart
+from darknet_py.train.monitoring.events import Callback, Evaluation, Iteration
+from darknet_py.train.monitoring.history import History
+from darknet_py.train.monitoring.logs import CsvLog, TensorBoardLog
+from darknet_py.train.monitoring.previews import Previews
 from darknet_py.train.tasks import Scored, Task
 from darknet_py.weights.format import Weights
 from darknet_py.weights.record import ANCHORS_CFG
@@ -42,12 +42,10 @@ class Writer:
         """The run takes place inside this block, in which the leader holds the folder's lock."""
         return nullcontext()
 
-    def report_iteration(self, iteration: Iteration, batch: IterationBatch) -> None:
+    def log_iteration(self, iteration: Iteration, batch: IterationBatch) -> None:
         """Tell the logs and the callback."""
 
-    def report_score(
-        self, iteration: int, weights: Weights, scored: Scored, score: ScoreFile
-    ) -> None:
+    def log_score(self, iteration: int, weights: Weights, scored: Scored, score: ScoreFile) -> None:
         """Save `weights` as `_best` if they are, and then tell the logs and the callback."""
 
     def save(self, tags: Sequence[str | int], snapshot: TakeSnapshot) -> None:
@@ -89,7 +87,7 @@ class RunWriter(Writer):
         with self._folder.locked(), closing(self._queue), self._cleanup:
             yield
 
-    def report_iteration(self, iteration: Iteration, batch: IterationBatch) -> None:
+    def log_iteration(self, iteration: Iteration, batch: IterationBatch) -> None:
         self._claim_folder()
         if self._previews:
             self._previews.write(iteration.number, batch)
@@ -97,9 +95,7 @@ class RunWriter(Writer):
             listener.on_iteration(iteration)
         self._queue.raise_any_failure()
 
-    def report_score(
-        self, iteration: int, weights: Weights, scored: Scored, score: ScoreFile
-    ) -> None:
+    def log_score(self, iteration: int, weights: Weights, scored: Scored, score: ScoreFile) -> None:
         self._claim_folder()
         self.wait()
         best = self._best or self._score_earlier_best(score) or scored

@@ -25,7 +25,7 @@ PRESETS_OF_VERSION_0_2 = {
 
 @pytest.fixture(autouse=True)
 def without_charts(monkeypatch):
-    monkeypatch.setattr("darknet_py.train.reporting.chart.save_chart", lambda *_: b"")
+    monkeypatch.setattr("darknet_py.train.monitoring.chart.save_chart", lambda *_: b"")
 
 
 def stop_in_training(monkeypatch, at):

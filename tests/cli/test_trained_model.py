@@ -24,7 +24,7 @@ NAMES = ["mask", "no_mask", "helmet"]
 
 @pytest.fixture
 def trained(darknet, project, monkeypatch):
-    monkeypatch.setattr("darknet_py.train.reporting.chart.save_chart", lambda *_: b"")
+    monkeypatch.setattr("darknet_py.train.monitoring.chart.save_chart", lambda *_: b"")
     write_names(NAMES)
     darknet(TRAIN)
 

@@ -35,7 +35,7 @@ CFG, FINAL = Path("set/start-set.cfg"), Path("set/backup/start-set_final.weights
 @pytest.fixture(autouse=True)
 def f(project, monkeypatch):
     """A dataset, and beside it start.cfg: a whole model of a tiny network."""
-    monkeypatch.setattr("darknet_py.train.reporting.chart.save_chart", lambda *_: b"")
+    monkeypatch.setattr("darknet_py.train.monitoring.chart.save_chart", lambda *_: b"")
     monkeypatch.setattr(
         "darknet_py.cli.commands.init.check_project", lambda *_, **__: CheckResult()
     )

@@ -19,7 +19,7 @@ FINAL, LAST = Path("backup/net_final.weights"), Path("backup/net_last.weights")
 
 @pytest.fixture(autouse=True)
 def without_charts(project, monkeypatch):
-    monkeypatch.setattr("darknet_py.train.reporting.chart.save_chart", lambda *_: b"")
+    monkeypatch.setattr("darknet_py.train.monitoring.chart.save_chart", lambda *_: b"")
 
 
 def train(darknet, weights, *keys, flags=""):

@@ -14,10 +14,10 @@ from darknet_py.nn.device.compute import Compute
 from darknet_py.train import tasks
 from darknet_py.train.checkpoint.start import read_start, starting_network
 from darknet_py.train.config import build_config
+from darknet_py.train.monitoring import chart
+from darknet_py.train.monitoring.events import Callback
+from darknet_py.train.monitoring.history import History
 from darknet_py.train.precise_bn import PreciseStatistics
-from darknet_py.train.reporting import chart
-from darknet_py.train.reporting.events import Callback
-from darknet_py.train.reporting.history import History
 from darknet_py.train.tasks import task_for
 from darknet_py.weights.format import read_seen, read_weights
 from tests.support import DEVICES, edit

@@ -72,7 +72,7 @@ def test_many_kills_at_random_moments(darknet, often):
     "keys", [EVERYTHING, "-set net.adam=1 -precision fp16"], ids=["sgd", "adam"]
 )
 def test_a_kill_at_every_step_of_a_save(darknet, often, monkeypatch, keys):
-    monkeypatch.setattr("darknet_py.train.reporting.chart.save_chart", lambda *_: b"")
+    monkeypatch.setattr("darknet_py.train.monitoring.chart.save_chart", lambda *_: b"")
     flags = f"{keys} -set net.max_batches=4 -set net.steps=3 -map -workers 0"
     darknet(f"{TRAIN} start.weights {flags}")
     expected = outcome()
@@ -88,7 +88,7 @@ def test_a_kill_at_every_step_of_a_save(darknet, often, monkeypatch, keys):
 
 @pytest.mark.parametrize("saves_before", [5, 6, 7])
 def test_a_full_disk_leaves_the_checkpoint_whole(darknet, often, monkeypatch, saves_before):
-    monkeypatch.setattr("darknet_py.train.reporting.chart.save_chart", lambda *_: b"")
+    monkeypatch.setattr("darknet_py.train.monitoring.chart.save_chart", lambda *_: b"")
     darknet(f"{TRAIN} start.weights")
     expected, room = outcome(), iter(range(saves_before))
 

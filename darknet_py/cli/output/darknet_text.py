@@ -10,7 +10,7 @@ from darknet_py.boxes.scored import ScoredBoxes
 from darknet_py.cfg.class_thresholds import default_of, exceptions
 from darknet_py.evaluate.mean_ap import Score
 from darknet_py.infer.classification import Accuracy
-from darknet_py.train.reporting.events import Iteration
+from darknet_py.train.monitoring.events import Iteration
 
 _JSON_THRESH = 0.005  # Darknet leaves lower scores out of its JSON, whatever -thresh says
 

@@ -13,8 +13,8 @@ from darknet_py.evaluate.mean_ap import Score
 from darknet_py.media.images import Size, encode_jpeg, load_image
 from darknet_py.media.serving import MjpegBroadcast
 from darknet_py.progress import Advance, progress_bar
-from darknet_py.train.reporting.events import Callback, Evaluation, Iteration
-from darknet_py.train.reporting.progress import ProgressView
+from darknet_py.train.monitoring.events import Callback, Evaluation, Iteration
+from darknet_py.train.monitoring.progress import ProgressView
 
 _DisplayT = TypeVar("_DisplayT", bound="Display")
 

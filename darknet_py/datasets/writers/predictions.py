@@ -13,11 +13,10 @@ import numpy as np
 from darknet_py.boxes.geometry import Floats, from_corners, to_corners
 from darknet_py.boxes.nms import survivors
 from darknet_py.boxes.scored import ScoredBoxes
-from darknet_py.data.labels import CLASS, Labels, read_labels
+from darknet_py.data.labels import CLASS, DECIMALS, Labels, label_lines, read_labels
 from darknet_py.data.lists import label_to_write
 from darknet_py.datasets.writers.class_list import CLASS_LIST, ClassList
 from darknet_py.datasets.writers.cvat_archive import CVAT_ARCHIVE, write_cvat_archive
-from darknet_py.datasets.writers.label_lines import DECIMALS, label_lines
 from darknet_py.datasets.writers.unreviewed import note_unreviewed
 from darknet_py.errors import DarknetError, counted, warn
 from darknet_py.files.io import atomic_write, file_errors, make_folder, read_lines

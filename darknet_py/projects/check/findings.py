@@ -22,7 +22,7 @@ class Finding(NamedTuple):
     code: str = ""  # the `code` of its error, which few have
 
 
-class Split(NamedTuple):
+class SplitCounts(NamedTuple):
     """The counts of the train or the valid list."""
 
     images: int
@@ -35,7 +35,7 @@ class CheckResult:
 
     findings: list[Finding] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
-    splits: dict[str, Split] = field(default_factory=dict)
+    splits: dict[str, SplitCounts] = field(default_factory=dict)
     pictures: list[str] = field(default_factory=list)
 
     def count(self, severity: Severity) -> int:

@@ -28,7 +28,7 @@ from darknet_py.media.images import write_image
 from darknet_py.progress import ProgressReporter, no_progress
 from darknet_py.projects.check.anchor_plot import anchors_figure
 from darknet_py.projects.check.boxes import check_anchor_fit, check_crowding, check_sizes
-from darknet_py.projects.check.findings import CheckResult, Split
+from darknet_py.projects.check.findings import CheckResult, SplitCounts
 from darknet_py.projects.check.images import DistinctImages, check_images, check_overlap
 from darknet_py.projects.check.sample_sheet import sample_sheet
 from darknet_py.projects.unlisted import warn_of_unlisted_images
@@ -168,7 +168,7 @@ class _ListChecker:
         self, split: str, source: Path, images: int, ids: NDArray[Any], classes: int
     ) -> None:
         counts, names = np.bincount(ids.astype(int), minlength=classes).tolist(), self.result.names
-        self.result.splits[split] = Split(images, counts)
+        self.result.splits[split] = SplitCounts(images, counts)
         if empty := [names[c] if c < len(names) else str(c) for c, n in enumerate(counts) if not n]:
             effect = "they cannot be learnt" if split == "train" else "each scores 0"
             listed = ", ".join(empty[:8]) + (", ..." if empty[8:] else "")

@@ -13,11 +13,10 @@ import numpy as np
 from darknet_py.boxes.geometry import Floats, to_corners
 from darknet_py.cfg.data_file import MAX_CLASSES
 from darknet_py.data.label_rows import ExtraColumns
-from darknet_py.data.labels import CLASS, Labels, read_labels
+from darknet_py.data.labels import CLASS, Labels, label_lines, read_labels
 from darknet_py.datasets.annotations import Annotation
 from darknet_py.datasets.fates import Fate
 from darknet_py.datasets.reading import DatasetImage, Inventory
-from darknet_py.datasets.writers.label_lines import label_lines
 from darknet_py.errors import DarknetError, counted, warn
 from darknet_py.files.io import read_lines
 from darknet_py.projects.init.names import Classes

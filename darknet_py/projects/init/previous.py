@@ -11,7 +11,7 @@ from darknet_py.data.lists import list_lines
 from darknet_py.datasets.fates import IN_USE, SPLITS, Fate
 from darknet_py.datasets.folder import Folder, path_from
 from darknet_py.datasets.reading import DatasetImage
-from darknet_py.datasets.split import History, Placement
+from darknet_py.datasets.split import EarlierSplits, Placement
 from darknet_py.files.paths import locate_own
 from darknet_py.projects.init.record import RECORD_NAME, ImageRecord, InitRecord
 from darknet_py.weights.record import RECORD_ENDING
@@ -145,11 +145,11 @@ def known_pictures(records: Records) -> dict[str, str]:
     return {one.file_digest or name: one.picture for name, one in records.items() if one.picture}
 
 
-def history_of(recognised: dict[Path, ImageRecord], records: Records) -> History:
+def history_of(recognised: dict[Path, ImageRecord], records: Records) -> EarlierSplits:
     placements = {path: Placement(x.fate, x.split, x.is_by_hand) for path, x in recognised.items()}
     # Where copies of a picture have been in both splits, train counts.
     ranked = (x for split in ("valid", "train") for x in records.values() if x.split == split)
-    return History(placements, {x.picture: x.split for x in ranked}, is_first=not records)
+    return EarlierSplits(placements, {x.picture: x.split for x in ranked}, is_first=not records)
 
 
 def with_departed(current: Records, earlier: Records) -> Records:

@@ -20,8 +20,8 @@ from darknet_py.train.checkpoint.continuing import EarlierModel, earlier_model, 
 from darknet_py.train.checkpoint.imprinting import imprinted
 from darknet_py.train.checkpoint.state import State, read_state
 from darknet_py.train.config import TrainConfig
+from darknet_py.train.monitoring.events import Callback
 from darknet_py.train.preflight import require_nothing_frozen
-from darknet_py.train.reporting.events import Callback
 from darknet_py.weights.format import CURRENT_VERSION, Version, Weights
 from darknet_py.weights.record import ANCHORS_CFG
 from darknet_py.weights.transfer import read_colour_or_grey, with_kept_boxes

@@ -21,7 +21,7 @@ from darknet_py.processes.spawn import exit_with_parent, spawn
 from darknet_py.train.config import TrainConfig
 from darknet_py.train.distributed.ranks import LostContact, Ranks
 from darknet_py.train.host import process_settings
-from darknet_py.train.reporting.events import Callback
+from darknet_py.train.monitoring.events import Callback
 from darknet_py.train.trainer import Trainer, TrainResult
 
 _SECONDS_TO_END = 120  # for a process whose leader has gone; it may be saving

@@ -42,7 +42,7 @@ class Ranks:
         unless one leaves it by an exception.
         """
         # Small numbers go through gloo, which unlike NCCL notices a dead process at once.
-        with _reporting_lost_contact():
+        with _noticing_lost_contact():
             dist.init_process_group("gloo", None, _TIMEOUT, self.size, self.rank, store)
         try:
             if device.type == "cuda" and dist.is_nccl_available():
@@ -67,7 +67,7 @@ class Ranks:
         """Each number, summed over the processes."""
         summed = torch.tensor(numbers, dtype=torch.float64)
         if self.size > 1:
-            with _reporting_lost_contact():
+            with _noticing_lost_contact():
                 dist.all_reduce(summed)
         return summed.tolist()
 
@@ -75,14 +75,14 @@ class Ranks:
         """Every process's item, by rank."""
         everyone = [own] * self.size
         if self.size > 1:
-            with _reporting_lost_contact():
+            with _noticing_lost_contact():
                 dist.all_gather_object(everyone, own)
         return everyone
 
     def average(self, tensor: Tensor) -> None:
         """Replace `tensor` by its mean over the processes."""
         if self.size > 1:
-            with _reporting_lost_contact():
+            with _noticing_lost_contact():
                 dist.all_reduce(tensor, group=self._tensor_group)
             tensor /= self.size
 
@@ -90,7 +90,7 @@ class Ranks:
         """Give every process the leader's values of these 1-D tensors."""
         if self.size > 1 and vectors:
             joined = torch.cat(list(vectors))
-            with _reporting_lost_contact():
+            with _noticing_lost_contact():
                 dist.broadcast(joined, 0, group=self._tensor_group)
             torch._foreach_copy_(list(vectors), joined.split([len(x) for x in vectors]))
 
@@ -99,7 +99,7 @@ ALONE = Ranks()
 
 
 @contextmanager
-def _reporting_lost_contact() -> Iterator[None]:
+def _noticing_lost_contact() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:

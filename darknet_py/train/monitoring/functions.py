@@ -8,7 +8,7 @@ import numpy as np
 
 from darknet_py.processes.signals import handling_signals
 from darknet_py.progress import Advance
-from darknet_py.train.reporting.events import Callback, Evaluation, Iteration
+from darknet_py.train.monitoring.events import Callback, Evaluation, Iteration
 
 OnIteration = Callable[[Iteration], object]
 OnEvaluation = Callable[[Evaluation], object]

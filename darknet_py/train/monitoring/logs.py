@@ -8,7 +8,7 @@ from pathlib import Path
 
 from darknet_py.errors import DarknetError, warn
 from darknet_py.files.io import file_errors
-from darknet_py.train.reporting.events import Callback, Evaluation, Iteration
+from darknet_py.train.monitoring.events import Callback, Evaluation, Iteration
 
 _COLUMNS = b"iteration,loss,average_loss,rate,width,height,images,seconds,"
 

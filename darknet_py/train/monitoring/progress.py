@@ -12,7 +12,7 @@ from rich.table import Column
 
 from darknet_py.evaluate.mean_ap import Score
 from darknet_py.progress import Advance, progress_bar
-from darknet_py.train.reporting.events import Callback, Evaluation, Iteration
+from darknet_py.train.monitoring.events import Callback, Evaluation, Iteration
 
 _SECONDS_BETWEEN_LINES = 10
 

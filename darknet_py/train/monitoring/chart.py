@@ -12,7 +12,7 @@ from darknet_py.errors import DarknetError, warn
 from darknet_py.files.io import atomic_write
 from darknet_py.files.outputs import PICTURE, Outputs
 from darknet_py.media.figures import encode_png
-from darknet_py.train.reporting.history import History
+from darknet_py.train.monitoring.history import History
 
 _MOST_POINTS = 4000
 _LOSS_COLOUR, _MAP_COLOUR = "tab:blue", "tab:red"

@@ -1,1 +1,0 @@
-"""What a run reports: its events, logs, chart and previews."""
