@@ -21,6 +21,9 @@ from darknet_py.processes.signals import HANG_UP, handling_signals, stop_signals
 
 # OpenCV would add its own lines to our report of a damaged image or video.
 _QUIET_OPENCV = {"OPENCV_LOG_LEVEL": "SILENT", "OPENCV_FFMPEG_LOGLEVEL": "-8"}
+# torch's threads spin while they wait for each other, which on a busy machine wastes their turns.
+# A short spin costs nothing on an idle one. OpenMP reads this only as torch is imported.
+_SHORT_SPIN = {"GOMP_SPINCOUNT": "2000"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -60,8 +63,9 @@ def _run(words: list[str]) -> int:
 def _process_settings() -> Iterator[None]:
     """Sets up the environment, stdout and warnings, and puts them back for a calling program."""
     with ExitStack() as stack:
-        for name in _QUIET_OPENCV.keys() - os.environ.keys():
-            os.environ[name] = _QUIET_OPENCV[name]
+        defaults = _QUIET_OPENCV | ({} if "OMP_WAIT_POLICY" in os.environ else _SHORT_SPIN)
+        for name in defaults.keys() - os.environ.keys():
+            os.environ[name] = defaults[name]
             stack.callback(os.environ.pop, name, None)
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):

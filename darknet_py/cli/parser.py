@@ -71,7 +71,7 @@ def parse_arguments(words: Sequence[str]) -> tuple[Command, Namespace]:
     """The result has an attribute for each argument and flag, and two more.
 
     `words` is the line as it was typed, and `device_flag` the flag that chose `device`, if any.
-    -tile stands for a cfg key, so it is added to `set`.
+    -tile and -letter_box stand for cfg keys, so they are added to `set`.
     """
     line = _sort(words)
     command = COMMANDS[line.command]
@@ -83,6 +83,8 @@ def parse_arguments(words: Sequence[str]) -> tuple[Command, Namespace]:
         raise DarknetError("-epochs and -minutes both set the run's length; give one of them")
     if "tile" in command.flags and arguments.tile is not None:
         arguments.set = [*arguments.set, _net_override("tile", arguments.tile)]
+    if "letter_box" in command.flags and arguments.letter_box:
+        arguments.set = [*arguments.set, "net.letter_box=1"]
     arguments.words = list(words)
     arguments.device_flag = next((f for f in DEVICE_FLAGS if getattr(arguments, f)), None)
     arguments.device = getattr(arguments, arguments.device_flag or "device") or "auto"

@@ -11,9 +11,9 @@ from darknet_py.cfg.layer import array_kind
 from darknet_py.cfg.layers.weighted import BATCH_NORM_EPSILON
 from darknet_py.cfg.plan import load_plan
 from darknet_py.files.io import StrPath
-from darknet_py.infer.backends.engine import Engine
+from darknet_py.infer.backends.engine import Engine, RecurrentState
 from darknet_py.infer.runtime import Runtime
-from darknet_py.infer.video_engine import State, VideoEngine, for_video
+from darknet_py.infer.video_engine import VideoEngine, for_video
 from darknet_py.weights.format import LayerArrays, Weights, read_weights
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ class Run(NamedTuple):
     """One call of the engine, with all that is needed to work out its inner layers later."""
 
     inputs: Floats
-    state: State  # that the recurrent layers started from
+    state: RecurrentState  # that the recurrent layers started from
     outputs: Floats
 
 

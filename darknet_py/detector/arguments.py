@@ -1,78 +1,74 @@
 """Checks the arguments of `Detector`, as the parser checks the flags of the command line."""
 
+import inspect
 import os
 import reprlib
-from collections.abc import Iterable, KeysView, Mapping, Set
+from collections.abc import Callable, Iterable, KeysView, Mapping, Set
+from functools import wraps
 from numbers import Integral, Real
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
 from darknet_py.cfg.sections import shorthand
-from darknet_py.errors import DarknetError
+from darknet_py.errors import DarknetError, naming_arguments
 from darknet_py.zoo.builder import cfg_text
 
-
-def require_path(name: str, path: object) -> None:
-    _require(isinstance(path, str | os.PathLike), name, "a path", path)
-
-
-def require_paths(**paths: object) -> None:
-    """Each may also be None."""
-    for name, path in paths.items():
-        if path is not None:
-            require_path(name, path)
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
-def require_switches(**switches: object) -> None:
-    """Any text would count as on, even "false"."""
-    for name, value in switches.items():
-        _require(
-            value is None or isinstance(value, Integral | np.bool_), name, "True or False", value
-        )
+def _is_count(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and 0 <= int(value) < 2**63
 
 
-def require_texts(**texts: object) -> None:
-    for name, text in texts.items():
-        _require(isinstance(text, str), name, "a str", text)
-
-
-def require_numbers(**numbers: object) -> None:
-    """Each may also be None."""
-    for name, number in numbers.items():
-        _require(isinstance(number, Real | None), name, "a number", number)
-
-
-def require_functions(**functions: object) -> None:
-    """Each may also be None."""
-    for name, function in functions.items():
-        _require(function is None or callable(function), name, "a function", function)
-
-
-def require_names(names: object) -> None:
+def _are_names(value: Any) -> bool:
     """A set has no order in which to number the classes."""
-    is_ordered = isinstance(names, Iterable) and not isinstance(names, Set | bytes)
-    is_right = is_ordered or isinstance(names, os.PathLike | KeysView | None)
-    _require(is_right, "names", "a file's path, a list or a dict", names)
+    is_ordered = isinstance(value, Iterable) and not isinstance(value, Set | bytes)
+    return is_ordered or isinstance(value, os.PathLike | KeysView)
 
 
-def _require(is_right: bool, name: str, wanted: str, value: object) -> None:
-    if not is_right:
-        raise DarknetError(f"{name} is {wanted}, not {reprlib.repr(value)}")
+def _is_a(kind: Any) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, kind)
 
 
-def require_counts(**counts: object) -> None:
-    """Each may also be None."""
-    for name, count in counts.items():
-        is_whole = isinstance(count, Integral) and not isinstance(count, bool)
-        is_right = count is None or (is_whole and 0 <= count < 2**63)  # type: ignore[operator]
-        _require(is_right, name, "a whole number, 0 or more", count)
+_SWITCHES = "letter_box agnostic track insecure clear map plain progress overwrite tensorrt"
+# An argument's name means one thing in every method: the names, what each must be, and its test.
+_KINDS: list[tuple[str, str, Callable[[Any], bool]]] = [
+    ("weights calibrate data name valid report out path", "a path", _is_a(str | os.PathLike)),
+    ("coco", "a path", _is_a(bool | str | os.PathLike | None)),
+    (_SWITCHES, "True or False", _is_a(Integral | np.bool_ | None)),  # "false" would count as on
+    ("backend precision layout", "a str", _is_a(str)),
+    ("width height tile seed workers", "a whole number, 0 or more", _is_count),
+    ("speedup epochs minutes", "a number", _is_a(Real)),
+    ("on_iteration on_evaluation", "a function", callable),
+    ("names", "a file's path, a list or a dict", _are_names),
+    ("set", 'a dict, such as {"net.batch": 16}', _is_a(Mapping)),
+    ("points", "0, or a count such as 11 or 101", lambda x: _is_count(x) and x != 1),
+    ("exif", '"upright" or "stored"', lambda x: isinstance(x, str) and x in ("upright", "stored")),
+]
+_KIND_OF = {name: (wanted, fits) for names, wanted, fits in _KINDS for name in names.split()}
+
+
+def checked(method: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Refuses arguments of the wrong kind. Messages from inside name arguments, and not flags."""
+    parameters = inspect.signature(method).parameters
+
+    @wraps(method)
+    def call(*given: Arguments.args, **named: Arguments.kwargs) -> Result:
+        for name, value in {**dict(zip(parameters, given, strict=False)), **named}.items():
+            if name in parameters and name in _KIND_OF and value is not parameters[name].default:
+                wanted, fits = _KIND_OF[name]
+                if not fits(value):
+                    raise DarknetError(f"{name} is {wanted}, not {reprlib.repr(value)}")
+        with naming_arguments():
+            return method(*given, **named)
+
+    return call
 
 
 def cfg_overrides(keys: Mapping[str, object] | None, **net: int | None) -> list[str]:
     """`keys`, and then those keys of [net] that are not None, in the form that -set takes."""
-    if not isinstance(keys, Mapping | None):
-        raise DarknetError(f'set is a dict, such as {{"net.batch": 16}}, not {keys!r}')
-    require_counts(**net)
     overrides: list[str] = [
         shorthand(f"{key}={cfg_text(value)}", f"set={ {key: value} }")
         for key, value in (keys or {}).items()

@@ -5,13 +5,12 @@ from collections.abc import Generator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
-from numbers import Integral
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, cast, overload
 
 from darknet_py.cfg.class_filter import ClassFilter, class_ids
-from darknet_py.cfg.class_names import matching_classes, some_names
+from darknet_py.cfg.class_names import some_names
 from darknet_py.cfg.class_thresholds import (
     DEFAULT_THRESH,
     Conf,
@@ -21,36 +20,30 @@ from darknet_py.cfg.class_thresholds import (
 )
 from darknet_py.cfg.data_file import DataFile, Names, is_data_file, load_data_file
 from darknet_py.detections import Detections, shown
-from darknet_py.detector.arguments import (
-    cfg_overrides,
-    require_counts,
-    require_functions,
-    require_names,
-    require_numbers,
-    require_path,
-    require_paths,
-    require_switches,
-    require_texts,
-    size_overrides,
-)
+from darknet_py.detector.arguments import cfg_overrides, checked, size_overrides
 from darknet_py.detector.sources import model_of, with_names
-from darknet_py.errors import DarknetError, counted, naming_arguments, warn
+from darknet_py.errors import DarknetError, counted, warn
 from darknet_py.evaluate.coco import coco_scorer
 from darknet_py.evaluate.mean_ap import Criteria
 from darknet_py.evaluate.report.files import ReportFiles
 from darknet_py.evaluate.report.score import DetailedScore, evaluate_in_detail
-from darknet_py.evaluate.validation import load_validation_set
+from darknet_py.evaluate.validation import in_dataset_order, load_validation_set
 from darknet_py.export.saving import Export, export_model
 from darknet_py.files.io import StrPath
 from darknet_py.files.paths import locate
 from darknet_py.graph.builder import OPSET
 from darknet_py.graph.nms import Thresholds
 from darknet_py.infer.backends.engine import Engine
+from darknet_py.infer.model import (
+    Trained,
+    build_engine,
+    build_predictor,
+    default_threshold,
+    with_hier,
+)
 from darknet_py.infer.pipeline import run_in_order
 from darknet_py.infer.predictor import NMS_THRESH, Predictor
-from darknet_py.infer.renumbered import in_dataset_order
 from darknet_py.infer.runtime import Runtime
-from darknet_py.infer.settings import DetectionSettings, Trained, unless_given, with_hier
 from darknet_py.infer.stream import StreamSource, stream_detections
 from darknet_py.media.images import decode_source, image_size, source_name
 from darknet_py.media.sources import GivenImage, rereadable
@@ -85,7 +78,7 @@ class Detector:
     the command line's flags of the same names.
     """
 
-    @naming_arguments()
+    @checked
     def __init__(
         self,
         cfg: "StrPath | Network",
@@ -108,11 +101,8 @@ class Detector:
     ) -> None:
         if hier is not None:
             require_fraction("hier", hier)
-        require_paths(weights=weights, calibrate=calibrate)
-        require_names(names)
-        require_switches(letter_box=letter_box)
-        require_texts(backend=backend, precision=precision)
         overrides = cfg_overrides(set, width=width, height=height, tile=tile)
+        overrides += ["net.letter_box=1"] if letter_box else []
         self._cfg, model = model_of(cfg, weights, overrides)
         data = load_data_file(names) if is_data_file(names) else None
         if data and precision == "int8":
@@ -122,8 +112,8 @@ class Detector:
         model = with_names(model, None if data and "names" not in data.entries else names, cfg)
         self._plan, self.names = with_hier(model.plan, hier), model.names
         calibration = Path(calibrate) if calibrate else None
-        runtime = Runtime(str(device), precision, backend, calibration, letter_box)
-        self._settings = self._adjusted(DetectionSettings(runtime), nms, classes, agnostic)
+        self._runtime = Runtime(str(device), precision, backend, calibration)
+        self._settings = self._detection_settings(nms, classes, agnostic)
         self._loaded: tuple[Engine, Trained] | None = None
         self.weights: Path | None = None  # their file
         if model.weights:
@@ -132,17 +122,17 @@ class Detector:
 
     def __repr__(self) -> str:
         """The model and its classes, and the settings that are not the defaults."""
-        net, settings, runtime = self._plan.net, self._settings, self._settings.runtime
-        chosen = [self.names[number] for number in sorted(settings.classes or ())]
+        net, settings, runtime = self._plan.net, self._settings, self._runtime
+        chosen = [self.names[number] for number in sorted(settings.get("classes", ()))]
         facts = {
             "weights": self.weights or ("a Network's" if self._loaded else "none yet"),
             "input": f"{net.width}x{net.height}",
             "names": some_names(self.names),
             "classes": some_names(chosen),
-            "letter_box": net.letter_box or runtime.letter_box,
+            "letter_box": net.letter_box,
             "tile": net.tile,
-            "nms": settings.nms_thresh,
-            "agnostic": settings.agnostic,
+            "nms": settings.get("nms"),
+            "agnostic": settings.get("agnostic"),
             "device": runtime.device,
             "backend": runtime.backend,
             "precision": runtime.precision,
@@ -173,6 +163,7 @@ class Detector:
         agnostic: bool | None = ...,
     ) -> list[Detections]: ...
 
+    @checked
     def __call__(
         self,
         source: GivenImage | list[GivenImage] | tuple[GivenImage, ...],
@@ -204,6 +195,7 @@ class Detector:
                 results.append(Detections.from_scored(found, *size, self.names, one))
         return results if is_batch else results[0]
 
+    @checked
     def stream(
         self,
         source: StreamSource,
@@ -224,11 +216,10 @@ class Detector:
         `track` gives each object a `track_id`, and each result the `counts` so far. `lines` are
         (x1, y1, x2, y2) in pixels, whose crossings are counted; they turn `track` on.
         """
-        require_switches(track=track, insecure=insecure)
         thresh, predictor = self._threshold(conf), self._predictor(nms, classes, agnostic)
         return stream_detections(predictor, source, self.names, thresh, track, lines, fps, insecure)
 
-    @naming_arguments()
+    @checked
     def train(
         self,
         data: StrPath,
@@ -253,26 +244,19 @@ class Detector:
         from darknet_py.train.distributed.launch import train
         from darknet_py.train.monitoring.progress import ProgressView
 
-        require_path("data", data)
-        require_paths(weights=weights)
-        require_switches(clear=clear, map=map, plain=plain, progress=progress)
-        require_counts(seed=seed, workers=workers)
-        require_functions(on_iteration=on_iteration, on_evaluation=on_evaluation)
         own = self._own_weights("train") if self._loaded else None
-        runtime = self._settings.runtime
         with ExitStack() as stack:
             config = build_config(
                 data,
                 self._cfg.with_overrides(cfg_overrides(set)),
                 weights or self.weights or (self._temporary_file(own, stack) if own else None),
-                letter_box=runtime.letter_box,
                 clear=clear,
                 plain=plain,
                 validate=map or on_evaluation is not None,
                 seed=seed,
                 workers=workers,
-                device=runtime.device,
-                precision=runtime.precision,
+                device=self._runtime.device,
+                precision=self._runtime.precision,
             )
             warn_of_unlisted_images(config.data)
             view = stack.enter_context(closing(ProgressView(on_stderr=True))) if progress else None
@@ -287,7 +271,7 @@ class Detector:
             raise KeyboardInterrupt
         return outcome.weights
 
-    @naming_arguments()
+    @checked
     def prune(
         self,
         data: StrPath,
@@ -310,18 +294,13 @@ class Detector:
         from darknet_py.pruning.program import prune_in_program
         from darknet_py.pruning.stages import Goal
 
-        require_path("data", data)
-        require_path("name", name)
-        require_numbers(speedup=speedup, epochs=epochs, minutes=minutes)
-        require_switches(overwrite=overwrite, progress=progress)
-        require_counts(seed=seed, workers=workers)
-        goal, runtime = Goal(speedup, epochs, minutes), self._settings.runtime
+        goal = Goal(speedup, epochs, minutes)
         names, record = (own.names, own.record) if (own := self._named) else (self.names, None)
         model = Model(self._plan, self._own_weights("prune"), names, record)
-        inputs = read_inputs(data, model, runtime, seed=seed, workers=workers)
+        inputs = read_inputs(data, model, self._runtime, seed=seed, workers=workers)
         return prune_in_program(inputs, os.fspath(name), goal, overwrite, progress)
 
-    @naming_arguments()
+    @checked
     def val(
         self,
         data: StrPath,
@@ -345,16 +324,7 @@ class Detector:
         page of the errors to write, and `out` a JSON file with the same facts.
         `exif` is "upright" or "stored": how the `coco` file's boxes were drawn on rotated photos.
         """
-        require_path("data", data)
-        require_paths(
-            valid=valid, report=report, out=out, coco=None if isinstance(coco, bool) else coco
-        )
-        require_switches(overwrite=overwrite)
         require_fraction("iou_thresh", iou_thresh)
-        if not isinstance(points, Integral) or points < 0 or points == 1:
-            raise DarknetError(f"points is 0, or a count such as 11 or 101, not {points!r}")
-        if not isinstance(exif, str | None) or exif not in (None, "upright", "stored"):
-            raise DarknetError(f'exif is "upright" or "stored", not {exif!r}')
         data_file = load_data_file(data)
         predictor, names = self._predictor_for(data_file, nms, classes, agnostic)
         criteria = Criteria(iou_thresh, threshold_of(conf, names), points)
@@ -372,7 +342,7 @@ class Detector:
         files.write(score, self.weights or self._plan.path, progress_bar)
         return score
 
-    @naming_arguments()
+    @checked
     def export(
         self,
         path: StrPath,
@@ -396,33 +366,21 @@ class Detector:
         model that another program wrote. `tensorrt` writes int8 by TensorRT's rules.
         """
         weights = self._own_weights("export")
-        require_path("path", path)
-        require_paths(calibrate=calibrate)
-        require_switches(tensorrt=tensorrt, overwrite=overwrite)
-        require_texts(precision=precision, layout=layout)
         thresh = threshold_of(conf, self.names)
         plan = self._plan.with_keys([] if size is None else size_overrides(size))
         predictor = self._predictor(None if isinstance(nms, bool) else nms, agnostic=agnostic)
-        runtime = self._settings.runtime
         thresholds = Thresholds(thresh, predictor.overlap(NMS_THRESH), predictor.agnostic)
         if not nms and (agnostic or thresh != DEFAULT_THRESH):
             warn("conf and agnostic hold only in a model with NMS; add nms=True", path)
-        images = Path(calibrate) if calibrate else runtime.calibration
-        layout_settings = layout, batch, opset, tensorrt
-        settings = Export(
-            precision,
-            thresholds if nms else None,
-            runtime.letter_box,
-            images,
-            overwrite,
-            *layout_settings,
-        )
+        images = Path(calibrate) if calibrate else self._runtime.calibration
+        in_graph = thresholds if nms else None
+        settings = Export(precision, in_graph, images, overwrite, layout, batch, opset, tensorrt)
         export_model(plan, weights, self.names, Path(path), settings)
         return Path(path)
 
     def _load(self, trained: Trained, file: Path | None) -> None:
         # The arrays are kept for export, as their file may change.
-        self._loaded = self._settings.engine(self._plan, trained), trained
+        self._loaded = build_engine(self._plan, trained, self._runtime), trained
         self.weights = file.absolute() if file else None
 
     def _require_loaded(self) -> tuple[Engine, Trained]:
@@ -447,7 +405,7 @@ class Detector:
 
     def _threshold(self, conf: Conf | None) -> Threshold:
         if conf is None:
-            return unless_given(self._require_loaded()[1])
+            return default_threshold(self._require_loaded()[1])
         return threshold_of(conf, self.names)
 
     def _predictor(
@@ -457,8 +415,8 @@ class Detector:
         agnostic: bool | None = None,
     ) -> Predictor:
         """The predictor for one call, which may have settings of its own."""
-        settings = self._adjusted(self._settings, nms, classes, agnostic)
-        return settings.predictor(*self._require_loaded())
+        settings = self._settings | self._detection_settings(nms, classes, agnostic)
+        return build_predictor(self._require_loaded()[0], **settings)
 
     def _predictor_for(
         self, data: DataFile, nms: float | None, classes: ClassFilter | None, agnostic: bool | None
@@ -468,28 +426,20 @@ class Detector:
         if "names" in data.entries:
             names = data.names() if model else data.class_names(self._plan)
         if model and names != self.names and not model.accepts(names):
-            engine = in_dataset_order(predictor.engine, model.names, names, data.path)
-            own, numbers = predictor.classes, matching_classes(model.names, names)
-            kept = own and {numbers[number] for number in own if number in numbers}
-            predictor = replace(predictor, engine=engine, classes=kept)
+            predictor = in_dataset_order(predictor, model.names, names, data.path)
         if classes is not None:
             predictor = replace(predictor, classes=_class_numbers(classes, names))
         return predictor, names
 
-    def _adjusted(
-        self,
-        settings: DetectionSettings,
-        nms: float | None,
-        classes: ClassFilter | None,
-        agnostic: bool | None,
-    ) -> DetectionSettings:
+    def _detection_settings(
+        self, nms: float | None, classes: ClassFilter | None, agnostic: bool | None
+    ) -> dict[str, Any]:
+        """Those that are given, as `build_predictor` takes them."""
+        settings: dict[str, Any] = {} if agnostic is None else {"agnostic": bool(agnostic)}
         if nms is not None:
-            settings = replace(settings, nms_thresh=require_fraction("nms", nms))
-        if agnostic is not None:
-            require_switches(agnostic=agnostic)
-            settings = replace(settings, agnostic=bool(agnostic))
+            settings["nms"] = require_fraction("nms", nms)
         if classes is not None:
-            settings = replace(settings, classes=_class_numbers(classes, self.names))
+            settings["classes"] = _class_numbers(classes, self.names)
         return settings
 
 

@@ -12,8 +12,7 @@ from darknet_py.cfg.plan import Plan
 from darknet_py.errors import DarknetError
 from darknet_py.files.io import StrPath
 from darknet_py.files.paths import names_export
-from darknet_py.infer.model import open_model
-from darknet_py.infer.settings import Trained
+from darknet_py.infer.model import Trained, open_model
 from darknet_py.weights.format import read_weights
 from darknet_py.weights.model import COCO_NAMES, Model, load_network, with_cfg
 from darknet_py.weights.official import names_model

@@ -1,14 +1,15 @@
 """Scores a detector on a labelled list of images, as `darknet detector map` does."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from darknet_py.boxes.geometry import Floats
 from darknet_py.boxes.scored import ScoredBoxes
-from darknet_py.cfg.data_file import DataFile, class_numbers
+from darknet_py.cfg.class_names import matching_classes, same_classes, some_names
+from darknet_py.cfg.data_file import DataFile
 from darknet_py.data.dataset import Dataset, load_dataset
 from darknet_py.data.label_rows import ExtraColumns
 from darknet_py.data.labels import CLASS, read_labels
@@ -16,6 +17,7 @@ from darknet_py.data.lists import find_label, read_image_list
 from darknet_py.errors import DarknetError, warn
 from darknet_py.evaluate.coco import CocoScorer
 from darknet_py.evaluate.mean_ap import Criteria, Scorer
+from darknet_py.files.io import StrPath
 from darknet_py.infer.image_list import Read, candidates_in_list
 from darknet_py.infer.predictor import SUBMITTED_THRESH, Predictor
 from darknet_py.media.images import Size
@@ -62,6 +64,27 @@ def _read_difficult(data: DataFile, dataset: Dataset, classes: int) -> list[Floa
     return [read_labels(path, classes, extra).truths if path else None for path in labels]
 
 
+def in_dataset_order(
+    predictor: Predictor, own: Sequence[str], dataset: Sequence[str], where: StrPath
+) -> Predictor:
+    """`predictor`, whose classes are `own`, with its scores under the numbers of the `dataset`."""
+    if same_classes(own, dataset):
+        return predictor
+    if not (numbers := matching_classes(own, dataset)):
+        cause = f"it has none of the model's classes, which are {some_names(own)}"
+        raise DarknetError(cause, where)
+    known = {theirs: ours for ours, theirs in numbers.items()}
+    parts = ["the model's classes are matched to these by name"]
+    if unknown := [name for number, name in enumerate(dataset) if number not in known]:
+        parts.append(f"it cannot find {some_names(unknown)}, which counts as an AP of 0")
+    if unlabelled := [name for number, name in enumerate(own) if number not in numbers]:
+        parts.append(f"its boxes of {some_names(unlabelled)} are left out")
+    warn("; ".join(parts), where)
+    kept = predictor.classes and {numbers[x] for x in predictor.classes if x in numbers}
+    order = [known.get(number, -1) for number in range(len(dataset))]
+    return replace(predictor, classes=kept, class_order=order)
+
+
 def truths_of(truths: Floats, classes: Collection[int] | None) -> Floats:
     """Those of (N, 5) truths that a class filter keeps. The others are not counted as missed."""
     return truths if classes is None else truths[np.isin(truths[:, CLASS], list(classes))]
@@ -82,7 +105,8 @@ def match_detections(
     The same pass fills `coco`. `read` replaces plain decoding.
     """
     dataset, plan = validation.dataset, predictor.plan
-    scorer, numbers = Scorer(plan.classes, criteria, predictor.classes), class_numbers(plan)
+    scorer = Scorer(predictor.class_count, criteria, predictor.classes)
+    numbers = [str(number) for number in range(predictor.class_count)]
     part = range(len(dataset)) if part is None else part
     images = dataset.images[part.start : part.stop]
     thresh = SUBMITTED_THRESH if coco else _SCORE_THRESH

@@ -30,11 +30,11 @@ _CALIBRATION_IMAGES = 8  # int8's error differs fourfold between photographs
 _SLOTS_PER_IMAGE = 50
 
 
-def checked_inputs(plan: Plan, calibration: Path | None, letter_box: bool) -> Floats:
+def checked_inputs(plan: Plan, calibration: Path | None) -> Floats:
     """(B, C, H, W). int8 is accurate only on images like those that it was calibrated on."""
     if not calibration:
         return synthetic_inputs(plan, _SYNTHETIC_IMAGES)
-    samples = sample_inputs(plan, calibration, letter_box, _CALIBRATION_IMAGES)
+    samples = sample_inputs(plan, calibration, _CALIBRATION_IMAGES)
     return np.ascontiguousarray(np.stack(list(samples)).transpose(0, 3, 1, 2))
 
 

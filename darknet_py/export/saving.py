@@ -20,9 +20,10 @@ from darknet_py.export.formats.format import Format
 from darknet_py.files.io import atomic_write, file_errors
 from darknet_py.files.outputs import Kind, Outputs
 from darknet_py.graph.builder import IR_VERSIONS, OPSET
+from darknet_py.graph.int8 import Quantisation
 from darknet_py.graph.int8_schemes import for_onnxruntime, for_openvino, for_tensorrt
 from darknet_py.graph.interface import LAYOUTS, Interface
-from darknet_py.graph.models import Variant, portable_model
+from darknet_py.graph.models import portable_model
 from darknet_py.graph.nms import Thresholds
 from darknet_py.graph.opsets import OLDEST_FOR_INT8, OLDEST_FOR_NMS
 from darknet_py.infer.backends.calibration import calibrate
@@ -42,7 +43,6 @@ class Export(NamedTuple):
 
     precision: str = "fp32"
     nms: Thresholds | None = None
-    letter_box: bool = False
     calibration: Path | None = None  # a list or a folder of images, for int8
     overwrite: bool = False  # whether to replace a model that another program wrote
     layout: str = "darknet"
@@ -77,19 +77,19 @@ def export_model(
 
     interface = replace(
         Interface.of(plan, names),
-        letter_box=export.letter_box or plan.net.letter_box,
         layout=export.layout,
         batch=1 if file_format is ncnn.FORMAT else export.batch and int(export.batch),
         nms=export.nms,
     )
-    variant = _variant(plan, weights, export, file_format)
+    int8 = _quantisation(plan, weights, export, file_format) if export.precision == "int8" else None
+    # The other formats only store weights in fp16, and their runtimes choose how to compute.
+    half = export.precision == "fp16" and file_format is onnx.FORMAT
     with np.errstate(over="ignore"):  # a weight too large for fp16 fails the check below
-        model = portable_model(plan, weights, interface, variant)
+        model = portable_model(plan, weights, interface, half, int8, int(export.opset))
         with file_errors("write a draft of it in the temporary folder", path):
             files, session = file_format.convert(plan, interface, model, export.precision == "fp16")
 
-    calibration = export.calibration if export.precision == "int8" else None
-    inputs = check.checked_inputs(plan, calibration, export.letter_box)
+    inputs = check.checked_inputs(plan, export.calibration if int8 else None)
     runs = run_in_batches(session, inputs, interface.batch)
     expected = _expected(plan, weights, inputs, export, file_format)
     error = check.checked_error(
@@ -168,18 +168,15 @@ def _claimed(outputs: Outputs, path: Path, file_format: Format) -> list[Path]:
     return [outputs.claim(path, file_format.kind), *companions]
 
 
-def _variant(plan: Plan, weights: Weights, export: Export, file_format: Format) -> Variant:
-    int8 = None
-    if export.precision == "int8":
-        scheme = for_onnxruntime if file_format is onnx.FORMAT else for_openvino
-        # Calibration is most of the work, and on a CPU OpenVINO is the fastest at it.
-        backend = Runtime("cpu", "int8").chosen_backend()
-        runner = session_factory(backend), backend == "openvino" and winograd_pays()
-        ranges = calibrate(plan, weights, export.calibration, export.letter_box, *runner)
-        int8 = (for_tensorrt if export.tensorrt else scheme)(plan, ranges)
-    # The other formats only store weights in fp16, and their runtimes choose how to compute.
-    half = export.precision == "fp16" and file_format is onnx.FORMAT
-    return Variant(half, int8, int(export.opset))
+def _quantisation(
+    plan: Plan, weights: Weights, export: Export, file_format: Format
+) -> Quantisation:
+    scheme = for_onnxruntime if file_format is onnx.FORMAT else for_openvino
+    # Calibration is most of the work, and on a CPU OpenVINO is the fastest at it.
+    backend = Runtime("cpu", "int8").chosen_backend()
+    winograd = backend == "openvino" and winograd_pays()
+    measured = calibrate(plan, weights, export.calibration, session_factory(backend), winograd)
+    return (for_tensorrt if export.tensorrt else scheme)(plan, measured)
 
 
 def _expected(

@@ -19,7 +19,7 @@ from darknet_py.export.formats.format import Format
 from darknet_py.graph.interface import Interface
 from darknet_py.graph.lowering import lower
 from darknet_py.graph.opsets import AnyOpsetGraph
-from darknet_py.infer.backends.torch_engine import TorchEngine
+from darknet_py.infer.backends.torch import TorchEngine
 from darknet_py.nn.device.compute import Compute
 from darknet_py.weights.format import Weights
 

@@ -9,10 +9,9 @@ import numpy as np
 from darknet_py.boxes.geometry import Floats
 from darknet_py.boxes.hierarchy import class_probabilities, leaf_probabilities
 from darknet_py.data.classified import ClassifiedImages
-from darknet_py.infer.backends.engine import Engine
+from darknet_py.infer.backends.engine import Engine, input_for
 from darknet_py.infer.image_list import run_on_list
 from darknet_py.media.images import Pixels
-from darknet_py.media.resize import centre_crop
 
 
 class Accuracy(NamedTuple):
@@ -25,8 +24,7 @@ class Accuracy(NamedTuple):
 
 def classify(engine: Engine, images: Sequence[Pixels]) -> list[Floats]:
     """For each image, (classes,) scores of its centre crop."""
-    size = engine.plan.net.width, engine.plan.net.height
-    inputs = np.stack([centre_crop(image, size) for image in images])
+    inputs = np.stack([input_for(engine.plan, image) for image in images])
     return list(class_probabilities(engine.plan, engine(inputs.transpose(0, 3, 1, 2))))
 
 

@@ -1,7 +1,6 @@
 """Runs a file that `export` wrote, so that a user can try and score what they ship."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,108 +11,59 @@ from darknet_py.cfg.layers.heads import FIRST_CLASS
 from darknet_py.cfg.plan import Plan, load_plan, parse_plan
 from darknet_py.errors import DarknetError, Place, excerpt, warn
 from darknet_py.files.io import StrPath
-from darknet_py.graph.interface import Interface
 from darknet_py.graph.layouts import engine_rows
 from darknet_py.infer.backends.engine import Engine, Session
-from darknet_py.infer.backends.sessions import SharedSession, parallel_streams
-from darknet_py.infer.exported_files import ExportedFile, read_exported_file
+from darknet_py.infer.backends.sessions import parallel_streams
+from darknet_py.infer.exported_files import ExportedFile
 from darknet_py.infer.runtime import Runtime
 from darknet_py.media.images import Pixels
 
 _NMS_KEYS = ("nms_kind", "beta_nms", "soft_nms_sigma")  # of a head's keys, those outside the graph
 
 
-@dataclass(frozen=True)
-class ExportedModel:
-    """An exported file's content, and what it says of its input and outputs."""
+def plan_for(file: ExportedFile, cfg: StrPath, overrides: Iterable[str]) -> Plan:
+    """The plan that says how to prepare a file's input, and which NMS follows it.
 
-    path: Path
-    file: ExportedFile
-    interface: Interface
-
-    @property
-    def names(self) -> list[str]:
-        return list(self.interface.names)
-
-    def plan(self, cfg: StrPath | None = None, overrides: Iterable[str] = ()) -> Plan:
-        """The plan that says how to prepare this file's input, and which NMS follows it.
-
-        That is `cfg`'s plan at the file's size. Without a cfg it is a stand-in, of which only the
-        input, the classes and the kind of NMS mean anything.
-        """
-        own = self.interface
-        keys = [f"net.width={own.width}", f"net.height={own.height}"]
-        keys += [f"net.letter_box={int(own.letter_box)}", f"net.tile={own.tile}"]
-        for override in overrides:
-            section, _, key = "".join(override.lower().split()).partition("=")[0].partition(".")
-            if section != "net" and (own.nms or key not in _NMS_KEYS):
-                cause = f"{excerpt(override)} cannot change it; export it again with that setting"
-                raise DarknetError(cause, self.path)
-            keys.append(override)
-        has_cfg = cfg is not None and Path(cfg) != self.path
-        plan = load_plan(cfg, keys) if cfg and has_cfg else self._stand_in(keys)
-        if (plan.net.width, plan.net.height) != (own.width, own.height):
-            cause = f"it takes only {own.width}x{own.height}; export it again for another size"
-            raise DarknetError(cause, self.path)
-        slots = sum(plan.slot_counts) if has_cfg else own.slots
-        if (plan.net.channels, plan.classes, slots) != (own.channels, len(own.names), own.slots):
-            cause = f"it was not exported from {plan.path}" if has_cfg else "its channels are fixed"
-            raise DarknetError(f"{cause}; it needs no cfg, and runs as it is", self.path)
-        return plan
-
-    def nms_thresh(self, given: float | None, is_tiled: bool) -> float | None:
-        """The overlap for the NMS that follows the engine, which must not undo the file's own."""
-        if not (own := self.interface.nms):
-            return given
-        if given not in (None, own.overlap):
-            cause = f"its NMS is fixed at {own.overlap}; export it again for {given}"
-            raise DarknetError(cause, self.path)
-        return own.overlap if is_tiled else 1  # only boxes from different tiles have not yet met
-
-    def is_agnostic(self, asked: bool) -> bool:
-        """Whether the NMS that follows the engine works across classes, as the file's own does."""
-        if not (own := self.interface.nms):
-            return asked
-        if asked and not own.agnostic:
-            cause = "its NMS works class by class; export it again as agnostic"
-            raise DarknetError(cause, self.path)
-        return own.agnostic
-
-    def engine(self, plan: Plan, runtime: Runtime) -> Engine:
-        if runtime.precision != "auto":
-            cause = "its precision was fixed by export; leave out the precision, or export it again"
-            raise DarknetError(cause, self.path)
-        if runtime.device not in ("auto", "cpu") or runtime.backend == "torch":
-            cause = "an exported model runs here only on the CPU, in its format's own runtime"
-            raise DarknetError(cause, self.path)
-        return ExportedEngine(plan, self, self.file.session(runtime.backend))
-
-    def _stand_in(self, overrides: list[str]) -> Plan:
-        own, classes = self.interface, len(self.interface.names)
-        words = f"[net] channels={own.channels} [avgpool] [convolutional] "
-        words += f"filters={classes + FIRST_CLASS} [yolo] classes={classes}"
-        if not own.slots:
-            words = f"[net] channels={own.channels} [avgpool] [connected] output={classes}"
-        elif own.soft_sigma:
-            words += f" nms_kind=softnms soft_nms_sigma={own.soft_sigma}"
-        elif own.nms_exponent is not None:
-            words += f" nms_kind=diounms beta_nms={own.nms_exponent}"
-        plan = parse_plan(words.split(), self.path, overrides)
-        # Messages must name the file alone, since it has no lines.
-        for section in (layer.section for layer in plan.layers):
-            section.place = place = Place(self.path)
-            section.entries = {key: x._replace(place=place) for key, x in section.entries.items()}
-        return plan
+    That is `cfg`'s plan at the file's size. If `cfg` is the file itself, it is a stand-in, of
+    which only the input, the classes and the kind of NMS mean anything.
+    """
+    own = file.interface
+    keys = [f"net.width={own.width}", f"net.height={own.height}"]
+    keys += [f"net.letter_box={int(own.letter_box)}", f"net.tile={own.tile}"]
+    for override in overrides:
+        section, _, key = "".join(override.lower().split()).partition("=")[0].partition(".")
+        if section != "net" and (own.nms or key not in _NMS_KEYS):
+            cause = f"{excerpt(override)} cannot change it; export it again with that setting"
+            raise DarknetError(cause, file.path)
+        keys.append(override)
+    has_cfg = Path(cfg) != file.path
+    plan = load_plan(cfg, keys) if has_cfg else _stand_in(file, keys)
+    if (plan.net.width, plan.net.height) != (own.width, own.height):
+        cause = f"it takes only {own.width}x{own.height}; export it again for another size"
+        raise DarknetError(cause, file.path)
+    slots = sum(plan.slot_counts) if has_cfg else own.slots
+    if (plan.net.channels, plan.classes, slots) != (own.channels, len(own.names), own.slots):
+        cause = f"it was not exported from {plan.path}" if has_cfg else "its channels are fixed"
+        raise DarknetError(f"{cause}; it needs no cfg, and runs as it is", file.path)
+    return plan
 
 
-def read_exported(path: StrPath) -> ExportedModel:
-    """Raises unless this is a file from `export`, of this release or an earlier one."""
-    path = Path(path)
-    file = read_exported_file(path)
-    if file.interface.has_tree:
-        cause = "its scores do not say which class of the tree to choose; run the cfg and weights"
-        raise DarknetError(cause, path)
-    return ExportedModel(path, file, file.interface)
+def _stand_in(file: ExportedFile, overrides: list[str]) -> Plan:
+    own, classes = file.interface, len(file.interface.names)
+    words = f"[net] channels={own.channels} [avgpool] [convolutional] "
+    words += f"filters={classes + FIRST_CLASS} [yolo] classes={classes}"
+    if not own.slots:
+        words = f"[net] channels={own.channels} [avgpool] [connected] output={classes}"
+    elif own.soft_sigma:
+        words += f" nms_kind=softnms soft_nms_sigma={own.soft_sigma}"
+    elif own.nms_exponent is not None:
+        words += f" nms_kind=diounms beta_nms={own.nms_exponent}"
+    plan = parse_plan(words.split(), file.path, overrides)
+    # Messages must name the file alone, since it has no lines.
+    for section in (layer.section for layer in plan.layers):
+        section.place = place = Place(file.path)
+        section.entries = {key: x._replace(place=place) for key, x in section.entries.items()}
+    return plan
 
 
 def run_in_batches(session: Session, inputs: Floats, batch: int | None) -> list[list[Floats]]:
@@ -128,11 +78,31 @@ def run_in_batches(session: Session, inputs: Floats, batch: int | None) -> list[
 class ExportedEngine(Engine):
     """Runs an exported file's own graph, with its decoding and any NMS that it holds."""
 
-    def __init__(self, plan: Plan, model: ExportedModel, session: SharedSession) -> None:
+    def __init__(self, plan: Plan, file: ExportedFile, runtime: Runtime) -> None:
+        if runtime.precision != "auto":
+            cause = "its precision was fixed by export; leave out the precision, or export it again"
+            raise DarknetError(cause, file.path)
+        if runtime.device not in ("auto", "cpu") or runtime.backend == "torch":
+            cause = "an exported model runs here only on the CPU, in its format's own runtime"
+            raise DarknetError(cause, file.path)
         super().__init__(plan)
-        self._path, self._interface, self._session = model.path, model.interface, session
-        self.batch_size, self.streams = model.interface.batch or 1, parallel_streams()
+        self._path, self._interface = file.path, file.interface
+        self._session = file.session(runtime.backend)
+        self.batch_size, self.streams = file.interface.batch or 1, parallel_streams()
         self._has_warned = False
+
+    def following_nms(self, overlap: float | None, agnostic: bool) -> tuple[float | None, bool]:
+        """A user's settings for the NMS after this engine, which must not undo the file's own."""
+        if not (own := self._interface.nms):
+            return overlap, agnostic
+        if overlap not in (None, own.overlap):
+            cause = f"its NMS is fixed at {own.overlap}; export it again for {overlap}"
+            raise DarknetError(cause, self._path)
+        if agnostic and not own.agnostic:
+            cause = "its NMS works class by class; export it again as agnostic"
+            raise DarknetError(cause, self._path)
+        # Only boxes from different tiles have not yet met.
+        return own.overlap if self.plan.net.tile else 1, own.agnostic
 
     def prepare(self) -> None:
         self._session.prepare()
@@ -146,9 +116,7 @@ class ExportedEngine(Engine):
             padded[: len(rows)] = rows
         return result
 
-    def likely_rows(
-        self, images: Sequence[Pixels], letter_box: bool, thresh: float
-    ) -> list[Floats]:
+    def likely_rows(self, images: Sequence[Pixels], thresh: float) -> list[Floats]:
         nms = self._interface.nms
         # The margin keeps `detect` quiet, whose default is 0.24 where that of `export` is 0.25.
         if nms and thresh < 0.95 * lowest(nms.score) and not self._has_warned:
@@ -157,4 +125,4 @@ class ExportedEngine(Engine):
                 f"its NMS drops scores of {lowest(nms.score)} or less, which also lowers its mAP"
             )
             warn(f"{cause}; to compare it with the network, export it without NMS", self._path)
-        return super().likely_rows(images, letter_box, thresh)
+        return super().likely_rows(images, thresh)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -22,6 +22,7 @@ from darknet_py.graph.interface import Interface, Signature, interface_of, read_
 from darknet_py.infer.backends import onnxruntime, openvino
 from darknet_py.infer.backends.engine import Session
 from darknet_py.infer.backends.sessions import SessionFactory, SharedSession
+from darknet_py.infer.backends.table import BACKENDS
 from darknet_py.infer.backends.telemetry import import_openvino
 from darknet_py.infer.runtime import Runtime
 
@@ -38,25 +39,34 @@ class ExportedFile:
     content: bytes = field(repr=False)  # of the first
     runtimes: dict[str, SessionFactory] = field(repr=False)  # by the back end that a user may name
 
+    @property
+    def path(self) -> Path:
+        return self.paths[0]
+
     def session(self, backend: str) -> SharedSession:
         """Compiles the model for the CPU."""
         if backend not in self.runtimes:
             cause = f"{backend} does not run this format; leave out the back end"
-            raise DarknetError(cause, self.paths[0])
+            raise DarknetError(cause, self.path)
         session = SharedSession(lambda: self.content, self.runtimes[backend])
-        with _loading(self.paths[0]):
+        with _loading(self.path):
             session.prepare()
         return session
 
 
 def read_exported_file(path: Path) -> ExportedFile:
     """Raises unless `export` wrote it, in this release or an earlier one."""
-    return _READERS.get(path.suffix.lower(), _read_onnx)(path)
+    readers = {".xml": _read_openvino, ".param": _read_ncnn}
+    file = readers.get(path.suffix.lower(), _read_onnx)(path)
+    if file.interface.has_tree:
+        cause = "its scores do not say which class of the tree to choose; run the cfg and weights"
+        raise DarknetError(cause, path)
+    return file
 
 
 def session_factory(backend: str = "auto") -> SessionFactory:
     """For ONNX. `auto` is ONNX Runtime, the format's usual one, wherever that has a build."""
-    if backend == "auto" and onnxruntime.BACKEND.is_installed:
+    if backend == "auto" and BACKENDS["onnxruntime"].is_installed:
         backend = "onnxruntime"
     if Runtime("cpu", "int8", backend).chosen_backend() == "openvino":
         return openvino.openvino_session
@@ -176,6 +186,3 @@ def _loading(path: Path) -> Iterator[None]:
         if is_out_of_memory(error) or isinstance(error, OSError):
             raise
         raise DarknetError(f"cannot load it: {first_line(error)}", path) from error
-
-
-_READERS: dict[str, Callable[[Path], ExportedFile]] = {".xml": _read_openvino, ".param": _read_ncnn}

@@ -60,6 +60,6 @@ def candidates_in_list(
     def run(batch: list[Pixels]) -> list[tuple[Size, Floats]]:
         return [*zip(map(image_size, batch), predictor.candidates(batch, thresh), strict=True)]
 
-    unreadable = None, np.zeros((0, FIRST_CLASS + predictor.plan.classes), np.float32)
+    unreadable = None, np.zeros((0, FIRST_CLASS + predictor.class_count), np.float32)
     for candidates in run_on_list(predictor.engine, images, source, run, read):
         yield candidates or unreadable

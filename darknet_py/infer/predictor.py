@@ -31,13 +31,13 @@ class Predictor:
     """Finds the boxes in images with an engine, as Darknet's `test`, `map` and `valid` do."""
 
     engine: Engine
-    letter_box: bool = False  # images are letterboxed if this or the cfg says so, else stretched
     nms_thresh: float | None = None  # replaces Darknet's own, which differs between its commands
     classes: Collection[int] | None = None  # the only ones to find
     agnostic: bool = False  # a box has only its best class, and NMS works across classes
+    # To find a dataset's classes: for each, the network's number, or -1 where it has no such class.
+    class_order: Sequence[int] | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "letter_box", self.letter_box or self.plan.net.letter_box)
         if self.plan.net.tile and (recurrent := self.plan.recurrent_layers):
             section = recurrent[0].section
             cause = f"[{section.name}] follows whole frames, so it cannot run on tiles"
@@ -46,6 +46,10 @@ class Predictor:
     @property
     def plan(self) -> Plan:
         return self.engine.plan
+
+    @property
+    def class_count(self) -> int:
+        return len(self.class_order or ()) or self.plan.classes
 
     def __call__(self, images: Sequence[Pixels], thresh: Threshold) -> list[ScoredBoxes]:
         """What `detector test` finds in each image."""
@@ -65,22 +69,26 @@ class Predictor:
         size, last = (self.plan.net.width, self.plan.net.height), self.plan.heads[-1]
         least = min(head.least_objectness(lowest(thresh)) for head in self.plan.heads)
         results = []
-        all_likely = self.engine.likely_rows(images, self.letter_box, least)
+        all_likely = self.engine.likely_rows(images, least)
         for image, likely in zip(images, all_likely, strict=True):
             likely = likely[(np.abs(likely[:, :4]) < LARGEST_BOX).all(axis=1)]
-            results.append(rows := labelled_rows(last, likely))
+            rows = labelled_rows(last, likely)
+            if self.class_order:
+                scores = np.pad(rows[:, FIRST_CLASS:], [(0, 0), (0, 1)])[:, self.class_order]
+                rows = np.hstack([rows[:, :FIRST_CLASS], scores])
             if not last.score_includes_objectness:  # which must then pass the threshold itself
                 rows[:, FIRST_CLASS:] *= likely[:, OBJECTNESS, None] > for_classes(thresh)
-            if self.letter_box:
+            if self.plan.net.letter_box:
                 rows[:, :4] = undo_letterbox(rows[:, :4], image_size(image), size)
             if self.agnostic:
                 rows[:, FIRST_CLASS:] = best_class_only(rows[:, FIRST_CLASS:])
             elif self.classes is not None:  # no class bears on another, so these can go early
                 rows[:, FIRST_CLASS:] *= self._among(self.classes)
+            results.append(rows)
         return results
 
     def _among(self, classes: Collection[int]) -> Bools:
-        return np.isin(range(self.plan.classes), [*classes])
+        return np.isin(range(self.class_count), [*classes])
 
     def boxes(self, rows: Floats, thresh: Threshold, default: float = NMS_THRESH) -> ScoredBoxes:
         """Applies the score threshold and the cfg's kind of NMS to one image's candidates.

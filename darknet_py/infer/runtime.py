@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
 from pathlib import Path
+from typing import cast
 
 from darknet_py.cfg.plan import Plan
 from darknet_py.errors import DarknetError, excerpt
 from darknet_py.files.io import StrPath
-from darknet_py.infer.backends.backend import EngineOptions
 from darknet_py.infer.backends.engine import Engine
 from darknet_py.infer.backends.table import BACKENDS, PRECISIONS
 from darknet_py.processes.gpu_driver import may_have_gpu
@@ -22,7 +23,6 @@ class Runtime:
     precision: str = "auto"
     backend: str = "auto"
     calibration: Path | None = None  # a list or a folder of images, for int8
-    letter_box: bool = False  # how images will be resized, which int8's calibration must match
 
     @classmethod
     def preferring_gpu(cls, index: int, precision: str = "auto") -> "Runtime":
@@ -35,10 +35,8 @@ class Runtime:
         return self.build(plan, weights)
 
     def build(self, plan: Plan, weights: Weights) -> Engine:
-        options = EngineOptions(
-            self._first_device, self.precision, self.calibration, self.letter_box
-        )
-        return BACKENDS[self.chosen_backend()].build(plan, weights, options)
+        backend = import_module(f"darknet_py.infer.backends.{self.chosen_backend()}")
+        return cast(Engine, backend.build(plan, weights, self))
 
     def chosen_backend(self) -> str:
         """The name of the back end to use, or an error that says why there is none."""
@@ -72,12 +70,12 @@ class Runtime:
         return name
 
     @property
-    def _first_device(self) -> str:
+    def first_device(self) -> str:
         return self.device.partition(",")[0]  # as in Darknet, only training uses several
 
     def _device_kind(self, with_precision: list[str]) -> str:
         """Such as "cuda" for "cuda:1". `auto` is a GPU only if a possible back end runs on it."""
-        device = self._first_device
+        device = self.first_device
         if device != "auto":
             return "cuda" if device.isdecimal() else device.partition(":")[0]
         possible = with_precision if self.backend == "auto" else [self.backend]

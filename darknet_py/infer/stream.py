@@ -158,7 +158,7 @@ class FrameDetector:
         frame, net = numbered[1], self._predictor.plan.net
         pixels = frame.pixels
         # Darknet's demo stretches with OpenCV, so its boxes differ a little from test's.
-        if not (self._predictor.letter_box or net.tile or frame.file):
+        if not (net.letter_box or net.tile or frame.file):
             pixels = as_pixels(cv2.resize(pixels, (net.width, net.height)))
         return DecodedImage(load_image(pixels, net.channels))
 

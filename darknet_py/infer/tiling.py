@@ -55,7 +55,7 @@ def tiled_candidates(
 
     joined = join_views(found, windows, agnostic)
     corners, classes, scores = joined.where(joined.scores > lowest(thresh))
-    rows = np.zeros((len(scores), FIRST_CLASS + plan.classes), np.float32)
+    rows = np.zeros((len(scores), boxes.scores.shape[1] + FIRST_CLASS), np.float32)
     rows[:, :OBJECTNESS], rows[:, OBJECTNESS] = from_corners(corners) / (size * 2), scores
     rows[np.arange(len(rows)), FIRST_CLASS + classes] = 1
     return rows

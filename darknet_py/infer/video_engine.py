@@ -2,9 +2,7 @@
 
 from darknet_py.boxes.geometry import Floats
 from darknet_py.cfg.keys import is_set
-from darknet_py.infer.backends.engine import Engine
-
-State = dict[int, Floats]  # (B, C, H, W) for each recurrent layer; empty before the first frame
+from darknet_py.infer.backends.engine import Engine, RecurrentState
 
 
 class VideoEngine(Engine):
@@ -17,8 +15,8 @@ class VideoEngine(Engine):
         super().__init__(engine.plan)
         self._engine = engine
         self._shape: tuple[int, ...] = ()
-        self._state: State = {}
-        self.state_before: State = {}  # what the latest frame started from
+        self._state: RecurrentState = {}
+        self.state_before: RecurrentState = {}  # what the latest frame started from
 
     def __call__(self, inputs: Floats) -> Floats:
         self.state_before = self._state if inputs.shape == self._shape else {}

@@ -80,8 +80,6 @@ def read_inputs(data: StrPath, model: Model[Weights], runtime: Runtime, **option
         cause = f"pruning needs labels for all {plan.classes} of the model's classes"
         raise DarknetError(f"{cause}, in the same order: {some_names(model.names)}", data_file.path)
     model = model.named(names, data_file.path)
-    if runtime.letter_box and not plan.net.letter_box:
-        model = replace(model, plan=plan.with_keys(["net.letter_box=1"]))
 
     dataset = load_dataset(data_file.existing("train"), plan.classes, progress_bar)
     counts = np.bincount(dataset.all_truths[:, CLASS].astype(int), minlength=plan.classes)

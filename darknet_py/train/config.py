@@ -36,12 +36,7 @@ class TrainConfig:
 
 
 def build_config(
-    data: StrPath,
-    plan: Plan,
-    weights: StrPath | None = None,
-    *,
-    letter_box: bool = False,
-    **options: Any,
+    data: StrPath, plan: Plan, weights: StrPath | None = None, **options: Any
 ) -> TrainConfig:
     """Turn the command's flags, or the arguments of `Detector.train`, into a checked config.
 
@@ -49,8 +44,6 @@ def build_config(
     through here, so they get the same errors and warnings.
     """
     data_file = load_data_file(data)
-    if letter_box and not plan.net.letter_box:
-        plan = plan.with_keys(["net.letter_box=1"])
     require_trainable(plan)
     warn_of_doubtful_lines(plan)
     given = {name: value for name, value in options.items() if value is not None}

@@ -18,7 +18,7 @@ from darknet_py.boxes.scored import ScoredBoxes
 from darknet_py.boxes.seams import Finds, join_views
 from darknet_py.cfg.class_thresholds import ByClass, TypedThreshold, threshold_of
 from darknet_py.evaluate.report.pasting import pasteable
-from darknet_py.infer.exported import read_exported
+from darknet_py.infer.exported_files import read_exported_file
 from tests.cli.test_controls import FILES, detector, scores_in
 from tests.infer.test_exported import assert_same, images
 from tests.support import needs_onnxruntime
@@ -180,7 +180,7 @@ def test_an_exported_nms_holds_them(named, file, options, backend):
     exported = Detector(model.export(file, nms=True, **options), backend=backend)
     expected = model(images(), options.get("conf", 0.25), agnostic=options.get("agnostic"))
     assert_same(exported(images(), conf=0.2 if "conf" in options else 0.25), expected)
-    assert read_exported(file).interface.facts()["format_version"] == 2
+    assert read_exported_file(Path(file)).interface.facts()["format_version"] == 2
 
 
 def test_the_command_exports_the_same_file(darknet, named):
@@ -195,6 +195,6 @@ def test_what_cannot_hold_them_says_so(darknet, named):
         detector().export("net.onnx", conf=CONF)
     assert_same(Detector("net.onnx", agnostic=True)(images()), detector(agnostic=True)(images()))
     detector().export("net.onnx", nms=True)
-    assert read_exported("net.onnx").interface.facts()["format_version"] == 1
+    assert read_exported_file(Path("net.onnx")).interface.facts()["format_version"] == 1
     assert "export it again" in darknet("detect net.onnx image.png -agnostic", status=1).err
     assert "one -thresh" in darknet(f"detector train {FILES} -thresh dog=.5", status=1).err

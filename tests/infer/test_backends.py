@@ -6,8 +6,7 @@ import pytest
 from darknet_py import DarknetError, Detector
 from darknet_py.cfg.plan import load_plan
 from darknet_py.infer import runtime
-from darknet_py.infer.backends.backend import Backend
-from darknet_py.infer.backends.table import BACKENDS
+from darknet_py.infer.backends.table import BACKENDS, Backend
 from darknet_py.infer.runtime import Runtime
 from tests.support import BACKEND_NAMES, DEVICES, run_python
 
@@ -24,14 +23,17 @@ def test_threads_may_share_a_detector(project, backend):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("letter_box", [False, True])
 def test_resizing_and_thresholding_on_the_device(project, device, letter_box):
-    plan, rng = load_plan("net.cfg"), np.random.default_rng(0)
+    plan, rng = (
+        load_plan("net.cfg", [f"net.letter_box={int(letter_box)}"]),
+        np.random.default_rng(0),
+    )
     engine, reference = (
         Runtime(d, "fp32", "torch").load(plan, "start.weights") for d in (device, "cpu")
     )
     for sides in ([31, 200], [31], [200], [64]):  # on CUDA the last goes through a graph
         images = [rng.integers(0, 255, (side, 70, 3), np.uint8) for side in sides]
-        got = engine.likely_rows_on_device(images, letter_box, 0.5)
-        for rows, expected in zip(got, reference.likely_rows(images, letter_box, 0.5), strict=True):
+        got = engine.likely_rows_on_device(images, 0.5)
+        for rows, expected in zip(got, reference.likely_rows(images, 0.5), strict=True):
             np.testing.assert_allclose(rows, expected, rtol=1e-3, atol=1e-3)
 
 
@@ -72,9 +74,8 @@ def test_auto_takes_the_fastest_that_fits(monkeypatch, best_device, settings, ex
 
 def test_a_new_back_end_is_chosen_by_what_it_declares(monkeypatch):
     monkeypatch.setattr(runtime, "_best_device", lambda: "cuda")
-    monkeypatch.setitem(BACKENDS, "new", Backend("json", ("cuda",), ("int8",), lambda *x: x))
-    _, _, options = Runtime(precision="int8", letter_box=True).build(None, None)
-    assert (options.precision, options.letter_box) == ("int8", True)
+    monkeypatch.setitem(BACKENDS, "new", Backend("json", ("cuda",), ("int8",)))
+    assert Runtime(precision="int8").chosen_backend() == "new"
     monkeypatch.setitem(BACKENDS, "new", BACKENDS["new"]._replace(package="not_installed"))
     with pytest.raises(DarknetError, match="pip install not_installed"):
         Runtime("cuda", backend="new").chosen_backend()

@@ -6,7 +6,7 @@ import pytest
 from darknet_py.cfg.plan import load_plan
 from darknet_py.errors import DarknetWarning
 from darknet_py.infer.backends.cuda_graphs import GraphedForward
-from darknet_py.infer.backends.torch_engine import TorchEngine
+from darknet_py.infer.backends.torch import TorchEngine
 from darknet_py.nn.device import cuda_graphs
 from darknet_py.nn.device.choice import choose_compute
 from darknet_py.weights.format import read_weights

@@ -12,10 +12,11 @@ from tests.support import BACKEND_NAMES, PARITY, write_photograph
 
 @pytest.mark.parametrize("backend", BACKEND_NAMES)
 def test_every_box_is_darknets(tiny_weights, backend):
-    engine = Runtime("cpu", backend=backend).load(load_plan("cfg/yolov4-tiny.cfg"), tiny_weights)
     image = read_image(write_photograph("photograph.png"), 3)
-    for recording, letter_box in (("stretched", False), ("letterboxed", True)):
-        [(boxes, scores)] = Predictor(engine, letter_box)([image], 0.02)
+    for recording, letter_box in (("stretched", 0), ("letterboxed", 1)):
+        plan = load_plan("cfg/yolov4-tiny.cfg", [f"net.letter_box={letter_box}"])
+        engine = Runtime("cpu", backend=backend).load(plan, tiny_weights)
+        [(boxes, scores)] = Predictor(engine)([image], 0.02)
         rows, classes = scores.nonzero()
         found = np.column_stack([classes, scores[rows, classes], boxes[rows]])
         expected = np.loadtxt(PARITY / f"official/{recording}.txt")

@@ -24,7 +24,7 @@ class PatchFinder(Engine):
 
     streams = 2
 
-    def likely_rows(self, images, letter_box, thresh):
+    def likely_rows(self, images, thresh):
         return [self._rows(image, thresh) for image in images]
 
     def _rows(self, image, thresh):

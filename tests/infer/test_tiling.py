@@ -24,7 +24,7 @@ class PatchFinder(Engine):
         super().__init__(plan_of(CFG, *keys))
         self.sees_whole_images, self.batches = sees_whole_images, []
 
-    def likely_rows(self, images, letter_box, thresh):
+    def likely_rows(self, images, thresh):
         self.batches.append(len(images))
         return [self.rows(image[..., 0]) for image in images]
 

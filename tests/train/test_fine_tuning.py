@@ -92,7 +92,7 @@ def test_best_goes_by_the_cfgs_rule_also_after_a_resume(
     pairs += [pairs[1], pairs[iteration // 5 - 1], pairs[2]]
     maps, stricts = map(iter, zip(*pairs, strict=True))
     score = tasks.DetectionTask.score
-    monkeypatch.setattr(tasks, "strict_ap", lambda *_: next(stricts))
+    monkeypatch.setattr(tasks.Scorer, "strict_ap", lambda *_: next(stricts))
     monkeypatch.setattr(
         tasks.DetectionTask, "score", lambda *x: score(*x)._replace(value=next(maps))
     )

@@ -7,16 +7,16 @@ from functools import partial
 from darknet_py.cli.inputs import InputImages
 from darknet_py.cli.output.darknet_text import accuracy_line, timing_line
 from darknet_py.cli.output.terminal import complain, say
-from darknet_py.cli.project import Project, classifier_project, load_engine
+from darknet_py.cli.project import Project, load_project
 from darknet_py.data.classified import load_classified
 from darknet_py.errors import DarknetError
 from darknet_py.infer.classification import best_classes, classify, running_accuracy
 
 
 def predict(arguments: Namespace) -> int:
-    project = classifier_project(arguments)
+    project = load_project(arguments, is_detector=False)
     top = arguments.t or project.data.count("top", 1)
-    images, engine = InputImages(arguments.images), load_engine(arguments, project)
+    images, engine = InputImages(arguments.images), project.engine()
     with closing(images.process(engine, partial(classify, engine))) as results:
         for image, done in results:
             if isinstance(done, DarknetError):
@@ -29,16 +29,14 @@ def predict(arguments: Namespace) -> int:
 
 
 def valid(arguments: Namespace) -> int:
-    project = classifier_project(arguments).choosing_classes()
+    project = load_project(arguments, is_detector=False).choosing_classes()
     data, plan = project.data, project.plan
     top = min(data.count("top", 1), plan.classes)
     labels = data.class_labels(plan)
     if sorted(labels) == sorted(project.names):  # the model may have them in another order
         labels = project.names
     dataset = load_classified(data.valid, labels)
-    for index, accuracy in enumerate(
-        running_accuracy(load_engine(arguments, project), dataset, top)
-    ):
+    for index, accuracy in enumerate(running_accuracy(project.engine(), dataset, top)):
         say(f"{index}: {accuracy_line(accuracy)}")
     return 0
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from darknet_py.cli.output.darknet_text import demo_lines, json_frame
 from darknet_py.cli.output.json_array import json_array
 from darknet_py.cli.output.terminal import clear_screen, complain, say
-from darknet_py.cli.project import chosen_threshold, detector_project, load_predictor
+from darknet_py.cli.project import load_project
 from darknet_py.detections import annotate
 from darknet_py.files.outputs import FRAMES_JSON, MARKED_PICTURE, Outputs
 from darknet_py.infer.stream import FrameDetector, FrameResult, still_images
@@ -30,9 +30,9 @@ _AVERAGED_SECONDS = 3
 
 
 def run(arguments: Namespace) -> int:
-    project = detector_project(arguments)
-    thresh = chosen_threshold(arguments, project)
-    predictor = load_predictor(arguments, project)
+    project = load_project(arguments)
+    thresh = project.threshold()
+    predictor = project.predictor()
     detector = FrameDetector(predictor, project.names, thresh, arguments.track, arguments.line)
     source = _open_source(arguments, detector.is_tracking)
     _claim_outputs(arguments, [*project.files, *source.files()])

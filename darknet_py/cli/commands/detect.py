@@ -14,19 +14,13 @@ from darknet_py.cli.output.json_array import json_array
 from darknet_py.cli.output.pictures import LATEST_PICTURE, PictureSaver
 from darknet_py.cli.output.summary import BatchSummary
 from darknet_py.cli.output.terminal import complain, say
-from darknet_py.cli.project import (
-    Project,
-    chosen_classes,
-    chosen_threshold,
-    detector_project,
-    load_predictor,
-)
+from darknet_py.cli.project import Project, load_project
 from darknet_py.data.lists import label_files
 from darknet_py.datasets.writers.predictions import Labelling, LabelSaver
 from darknet_py.detections import Detections, shown
 from darknet_py.errors import DarknetError, warn
 from darknet_py.files.outputs import FRAMES_JSON, Outputs
-from darknet_py.infer.exported import ExportedModel
+from darknet_py.infer.exported_files import ExportedFile
 from darknet_py.media.drawing import draw_detections
 from darknet_py.media.images import IMAGE_SUFFIXES, image_size
 from darknet_py.media.window import Window
@@ -37,13 +31,13 @@ _DARKNET_TYPE_NUMBERS = {Region: 27, TreeRegion: 27, Yolo: 28, GaussianYolo: 29}
 
 
 def run(arguments: Namespace) -> int:
-    project = detector_project(arguments)
+    project = load_project(arguments)
     names = project.names
-    thresh = chosen_threshold(arguments, project)
+    thresh = project.threshold()
     images = InputImages(arguments.images)
     with ExitStack() as stack:
         files = _ResultFiles(arguments, project, images, stack)
-        predictor = load_predictor(arguments, project)
+        predictor = project.predictor()
         summary, advance = _start_progress(arguments, images, names, stack)
         results = images.process(predictor.engine, partial(predictor, thresh=thresh), files.protect)
         for frame_id, (image, done) in enumerate(stack.enter_context(closing(results)), 1):
@@ -137,7 +131,7 @@ def _labelling(arguments: Namespace, project: Project) -> Labelling:
     has_names = arguments.data and "names" in project.data.entries
     return Labelling(
         project.names,
-        chosen_classes(arguments, project),
+        project.classes(),
         project.data.names() if has_names else project.names,
         arguments.overwrite,
         bool(project.plan.net.tile),
@@ -157,7 +151,7 @@ def _is_watched(arguments: Namespace, images: InputImages) -> bool:
 
 
 def _say_timing(project: Project, entry: str, seconds: float) -> None:
-    is_exported = isinstance(project.model.weights, ExportedModel)  # its layers have no numbers
+    is_exported = isinstance(project.model.weights, ExportedFile)  # its layers have no numbers
     for head in () if is_exported else project.plan.heads:
         if number := _DARKNET_TYPE_NUMBERS.get(type(head)):
             say(f" Detection layer: {head.index} - type = {number} ")

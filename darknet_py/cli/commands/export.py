@@ -25,7 +25,6 @@ def run(arguments: Namespace) -> int:
     export = Export(
         "fp32" if arguments.precision == "auto" else arguments.precision,
         Thresholds(thresh, overlap, arguments.agnostic) if arguments.nms else None,
-        arguments.letter_box,
         arguments.calibrate,
         arguments.overwrite,
         arguments.layout,

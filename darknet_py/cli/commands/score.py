@@ -10,7 +10,7 @@ import numpy as np
 
 from darknet_py.cli.output.darknet_text import map_report
 from darknet_py.cli.output.terminal import say
-from darknet_py.cli.project import Project, detector_project, load_predictor
+from darknet_py.cli.project import Project, load_project
 from darknet_py.data.dataset import load_dataset
 from darknet_py.evaluate.coco import coco_scorer
 from darknet_py.evaluate.confusion import Confusion
@@ -25,7 +25,7 @@ from darknet_py.progress import progress_bar
 
 
 def mean_ap(arguments: Namespace) -> int:
-    project = detector_project(arguments)
+    project = load_project(arguments)
     names = project.names
     validation = load_validation_set(project.data, len(names), source=arguments.valid)
     images = validation.dataset.images
@@ -39,7 +39,7 @@ def mean_ap(arguments: Namespace) -> int:
         arguments.report, arguments.out, validation.dataset, inputs, arguments.overwrite
     )
 
-    predictor = load_predictor(arguments, project)
+    predictor = project.predictor()
     score = evaluate_in_detail(
         predictor, validation, criteria, names, coco, confusion, progress_bar
     )
@@ -61,8 +61,8 @@ def mean_ap(arguments: Namespace) -> int:
 
 
 def recall(arguments: Namespace) -> int:
-    project = detector_project(arguments)
-    predictor = load_predictor(arguments, project)
+    project = load_project(arguments)
+    predictor = project.predictor()
     dataset = load_dataset(arguments.valid or project.data.valid, len(project.names))
     for total in running_recall(predictor, dataset):
         truths = max(1, total.truths)

@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 
 from darknet_py.cli.output.terminal import say
-from darknet_py.cli.project import detector_project, load_predictor
+from darknet_py.cli.project import load_project
 from darknet_py.data.lists import label_files, read_image_list, require_a_readable_image
 from darknet_py.detections import Detections
 from darknet_py.errors import DarknetError
@@ -27,7 +27,7 @@ from darknet_py.progress import progress_bar
 
 
 def run(arguments: Namespace) -> int:
-    project = detector_project(arguments).choosing_classes()
+    project = load_project(arguments).choosing_classes()
     data, names = project.data, project.names
     if (layer := project.plan.tree_layer) and layer.chosen_classes:
         names = [names[number] for number in layer.chosen_classes]  # in the order of map='s lines
@@ -54,7 +54,7 @@ def run(arguments: Namespace) -> int:
     for path in paths:
         outputs.claim(path, COCO_RESULTS if style == "coco" else VOC_RESULTS)
 
-    results = _results(load_predictor(arguments, project), images, source, names)
+    results = _results(project.predictor(), images, source, names)
     if style == "coco":
         write_coco(paths[0], coco_image_ids(images), (found for found, _ in results), len(names))
     elif style == "imagenet":

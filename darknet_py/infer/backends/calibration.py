@@ -13,9 +13,8 @@ from darknet_py.data.lists import read_image_list, require_a_readable_image
 from darknet_py.errors import DarknetError, option
 from darknet_py.graph.int8_schemes import Measured
 from darknet_py.graph.models import statistics_model
-from darknet_py.infer.backends.engine import Session
+from darknet_py.infer.backends.engine import Session, input_for
 from darknet_py.media.images import read_image
-from darknet_py.media.resize import centre_crop, network_input
 from darknet_py.weights.format import Weights
 
 CALIBRATION_IMAGES = 64
@@ -31,7 +30,6 @@ def calibrate(
     plan: Plan,
     weights: Weights,
     source: Path | None,
-    letter_box: bool,
     new_session: Callable[[bytes], Session],
     winograd: bool = False,
 ) -> Measured:
@@ -43,7 +41,7 @@ def calibrate(
     session = new_session(model)
     runs = [
         [output.copy() for output in session(pixels[None])]
-        for pixels in sample_inputs(plan, source, letter_box, CALIBRATION_IMAGES)
+        for pixels in sample_inputs(plan, source, CALIBRATION_IMAGES)
     ]
     tensors = [np.array(rows) for rows in zip(*runs, strict=True)]  # each (images, 2 + C)
     if not all(np.isfinite(rows).all() for rows in tensors):
@@ -60,19 +58,15 @@ def calibrate(
     )
 
 
-def sample_inputs(plan: Plan, source: Path, letter_box: bool, count: int) -> Iterator[Floats]:
-    """Up to `count` images of a list or a folder as (H, W, C) inputs, the same ones every time.
-
-    They are resized as for inference: letterboxed if the caller or the cfg asks for it.
-    """
-    paths, net = in_subfolders(source) or read_image_list(source), plan.net
+def sample_inputs(plan: Plan, source: Path, count: int) -> Iterator[Floats]:
+    """Up to `count` images of a list or a folder as (H, W, C) inputs, the same ones every time."""
+    paths = in_subfolders(source) or read_image_list(source)
     require_a_readable_image(paths, source)
-    size, letter_box = (net.width, net.height), letter_box or net.letter_box
     for index in np.random.default_rng(0).permutation(len(paths)):
         try:
-            image = read_image(paths[index], net.channels)
+            image = read_image(paths[index], plan.net.channels)
         except DarknetError:
             continue
-        yield network_input(image, size, letter_box) if plan.heads else centre_crop(image, size)
+        yield input_for(plan, image)
         if not (count := count - 1):
             return

@@ -8,11 +8,13 @@ from darknet_py.boxes.geometry import Floats
 from darknet_py.cfg.layers.heads import OBJECTNESS
 from darknet_py.cfg.plan import Plan
 from darknet_py.media.images import Pixels
-from darknet_py.media.resize import network_input
+from darknet_py.media.resize import centre_crop, network_input
 
-# A compiled ONNX model, from its one input to its outputs. Those are valid until the same thread's
+# A compiled ONNX model, from its inputs to its outputs. Those are valid until the same thread's
 # next call.
-Session = Callable[[Floats], list[Floats]]
+Session = Callable[..., list[Floats]]
+# (B, C, H, W) for each recurrent layer, by its number. It is empty before the first frame.
+RecurrentState = dict[int, Floats]
 
 
 class Engine:
@@ -37,17 +39,21 @@ class Engine:
         """
         raise NotImplementedError
 
-    def step(self, inputs: Floats, state: dict[int, Floats]) -> tuple[Floats, dict[int, Floats]]:
+    def step(self, inputs: Floats, state: RecurrentState) -> tuple[Floats, RecurrentState]:
         """As a call, but the recurrent layers start from `state`, and their new state is returned.
 
         A plain call starts them from zero, as does an empty `state`.
         """
         raise NotImplementedError
 
-    def likely_rows(
-        self, images: Sequence[Pixels], letter_box: bool, thresh: float
-    ) -> list[Floats]:
+    def likely_rows(self, images: Sequence[Pixels], thresh: float) -> list[Floats]:
         """Resizes and runs each image, and gives its rows with an objectness above `thresh`."""
-        size = self.plan.net.width, self.plan.net.height
-        inputs = np.stack([network_input(image, size, letter_box) for image in images])
+        inputs = np.stack([input_for(self.plan, image) for image in images])
         return [rows[rows[:, OBJECTNESS] > thresh] for rows in self(inputs.transpose(0, 3, 1, 2))]
+
+
+def input_for(plan: Plan, image: Pixels) -> Floats:
+    """An image as the network's (H, W, C) input. A classifier gets the centre of it."""
+    net = plan.net
+    size = net.width, net.height
+    return network_input(image, size, net.letter_box) if plan.heads else centre_crop(image, size)

@@ -8,15 +8,13 @@ import numpy as np
 from darknet_py.boxes.decoding import decode_rows
 from darknet_py.boxes.geometry import Floats
 from darknet_py.cfg.plan import Plan
-from darknet_py.graph.int8_schemes import Scheme, for_openvino
+from darknet_py.graph.int8_schemes import Scheme
 from darknet_py.graph.models import layers_model
-from darknet_py.infer.backends.backend import EngineOptions
 from darknet_py.infer.backends.calibration import calibrate
-from darknet_py.infer.backends.engine import Engine
-from darknet_py.infer.backends.graph_steps import GraphSteps
+from darknet_py.infer.backends.engine import Engine, RecurrentState, input_for
 from darknet_py.infer.backends.sessions import SessionFactory, SharedSession, parallel_streams
+from darknet_py.infer.runtime import Runtime
 from darknet_py.media.images import Pixels
-from darknet_py.media.resize import network_input
 from darknet_py.weights.format import Weights
 
 _SIZES_KEPT = 4
@@ -29,17 +27,17 @@ class GraphEngine(Engine):
         self,
         plan: Plan,
         weights: Weights,
-        options: EngineOptions,
+        runtime: Runtime,
         new_session: SessionFactory,
+        scheme: Scheme,
         winograd: bool = False,
-        scheme: Scheme = for_openvino,
     ) -> None:
         super().__init__(plan)
         self.streams = parallel_streams()
         int8 = None
-        if options.precision == "int8":
-            images, letter_box = options.calibration, options.letter_box
-            int8 = scheme(plan, calibrate(plan, weights, images, letter_box, new_session, winograd))
+        if runtime.precision == "int8":
+            measured = calibrate(plan, weights, runtime.calibration, new_session, winograd)
+            int8 = scheme(plan, measured)
             winograd = False  # it needs fp32's precision
 
         # Runtimes are fastest on a graph of one fixed size, so each input size gets its own.
@@ -50,28 +48,35 @@ class GraphEngine(Engine):
             return resized, SharedSession(model, new_session)
 
         self._at_size = at_size
-        self._steps = GraphSteps(plan, weights, int8, new_session)
         at_size(plan.net.width, plan.net.height)  # now, or two threads might each make their own
 
     def prepare(self) -> None:
         self._at_size(self.plan.net.width, self.plan.net.height)[1].prepare()
 
     def __call__(self, inputs: Floats) -> Floats:
-        return np.stack([self._run(image.transpose(1, 2, 0)) for image in inputs])
+        return self.step(inputs, {})[0]
 
-    def step(self, inputs: Floats, state: dict[int, Floats]) -> tuple[Floats, dict[int, Floats]]:
-        return self._steps(inputs, state)
+    def step(self, inputs: Floats, state: RecurrentState) -> tuple[Floats, RecurrentState]:
+        runs = [
+            self._run(image.transpose(1, 2, 0), [x[number, None] for x in state.values()])
+            for number, image in enumerate(inputs)
+        ]
+        outputs, *after = zip(*runs, strict=True)
+        numbers = [layer.index for layer in self.plan.recurrent_layers]
+        return np.stack(outputs), dict(zip(numbers, map(np.concatenate, after), strict=True))
 
-    def likely_rows(
-        self, images: Sequence[Pixels], letter_box: bool, thresh: float
+    def likely_rows(self, images: Sequence[Pixels], thresh: float) -> list[Floats]:
+        return [self._run(input_for(self.plan, image), [], thresh)[0] for image in images]
+
+    def _run(
+        self, pixels: Floats, state: list[Floats], thresh: float | None = None
     ) -> list[Floats]:
-        size = self.plan.net.width, self.plan.net.height
-        return [self._run(network_input(image, size, letter_box), thresh) for image in images]
-
-    def _run(self, pixels: Floats, thresh: float | None = None) -> Floats:
-        """One (H, W, C) input to a detector's rows or a classifier's scores."""
+        """From one (H, W, C) input: the rows or the scores, then each recurrent layer's state."""
         plan, session = self._at_size(pixels.shape[1], pixels.shape[0])
-        outputs = session(np.ascontiguousarray(pixels[None], np.float32))
+        state = state or [np.zeros((1, *x.state_shape), np.float32) for x in plan.recurrent_layers]
+        outputs = session(np.ascontiguousarray(pixels[None], np.float32), *state)
+        count = len(plan.raw_outputs)
+        raws, after = outputs[:count], [x.copy() for x in outputs[count:]]
         if plan.heads:
-            return decode_rows(plan, outputs, thresh)
-        return outputs[0].transpose(0, 3, 1, 2).flatten()
+            return [decode_rows(plan, raws, thresh), *after]
+        return [raws[0].transpose(0, 3, 1, 2).flatten(), *after]

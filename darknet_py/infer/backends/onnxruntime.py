@@ -1,26 +1,19 @@
 """ONNX Runtime, for CPUs that OpenVINO has no build for. It also checks what `export` writes."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-from darknet_py.infer.backends.backend import Backend, EngineOptions
+from darknet_py.cfg.plan import Plan
+from darknet_py.graph.int8_schemes import for_onnxruntime
+from darknet_py.infer.backends.engine import Engine, Session
+from darknet_py.infer.backends.graph_engine import GraphEngine
 from darknet_py.infer.backends.telemetry import import_onnxruntime
+from darknet_py.infer.runtime import Runtime
 from darknet_py.processes.cores import usable_cores
-
-if TYPE_CHECKING:
-    from darknet_py.cfg.plan import Plan
-    from darknet_py.infer.backends.engine import Engine, Session
-    from darknet_py.weights.format import Weights
+from darknet_py.weights.format import Weights
 
 _LOG_ERRORS_ONLY = 3
 
 
-def build(plan: Plan, weights: Weights, options: EngineOptions) -> Engine:
-    from darknet_py.graph.int8_schemes import for_onnxruntime
-    from darknet_py.infer.backends.graph_engine import GraphEngine
-
-    return GraphEngine(plan, weights, options, onnxruntime_session, scheme=for_onnxruntime)
+def build(plan: Plan, weights: Weights, runtime: Runtime) -> Engine:
+    return GraphEngine(plan, weights, runtime, onnxruntime_session, for_onnxruntime)
 
 
 def onnxruntime_session(model: bytes, *, streams: int = 1) -> Session:
@@ -34,8 +27,5 @@ def onnxruntime_session(model: bytes, *, streams: int = 1) -> Session:
         # Each caller computes too, and all share one pool, which has one thread less than this.
         options.intra_op_num_threads = max(1, usable_cores() - streams + 1)
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-    name = session.get_inputs()[0].name
-    return lambda inputs: session.run(None, {name: inputs})
-
-
-BACKEND = Backend("onnxruntime", devices=("cpu",), precisions=("fp32", "int8"), build=build)
+    names = [one.name for one in session.get_inputs()]
+    return lambda *inputs: session.run(None, dict(zip(names, inputs, strict=True)))

@@ -1,36 +1,34 @@
 """OpenVINO, the fastest back end on a CPU."""
 
-from __future__ import annotations
-
 import threading
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import cv2
+
+from darknet_py.boxes.geometry import Floats
+from darknet_py.cfg.plan import Plan
 from darknet_py.errors import warn
-from darknet_py.infer.backends.backend import Backend, EngineOptions
+from darknet_py.graph.int8_schemes import for_openvino
+from darknet_py.infer.backends.engine import Engine, Session
+from darknet_py.infer.backends.graph_engine import GraphEngine
 from darknet_py.infer.backends.locks import in_forked_child, never_freed_after_fork
 from darknet_py.infer.backends.telemetry import import_openvino
+from darknet_py.infer.runtime import Runtime
 from darknet_py.processes.cores import usable_cores
-
-if TYPE_CHECKING:
-    from darknet_py.boxes.geometry import Floats
-    from darknet_py.cfg.plan import Plan
-    from darknet_py.infer.backends.engine import Engine, Session
-    from darknet_py.weights.format import Weights
+from darknet_py.weights.format import Weights
 
 _CV_CPU_AVX2, _CV_CPU_AVX512 = 11, 13  # OpenCV's constants, which its Python module leaves out
 
 
-def build(plan: Plan, weights: Weights, options: EngineOptions) -> Engine:
-    from darknet_py.infer.backends.graph_engine import GraphEngine
-
-    in_bf16 = options.precision == "bf16"
+def build(plan: Plan, weights: Weights, runtime: Runtime) -> Engine:
+    in_bf16 = runtime.precision == "bf16"
     if in_bf16 and not has_bf16():
         warn("this CPU has no bf16 instructions, so it runs in fp32")
         in_bf16 = False
     # Winograd's method needs fp32's precision.
-    winograd = not in_bf16 and winograd_pays()
-    return GraphEngine(plan, weights, options, partial(openvino_session, in_bf16=in_bf16), winograd)
+    winograd, session = not in_bf16 and winograd_pays(), partial(openvino_session, in_bf16=in_bf16)
+    return GraphEngine(plan, weights, runtime, session, for_openvino, winograd)
 
 
 def has_bf16() -> bool:
@@ -39,8 +37,6 @@ def has_bf16() -> bool:
 
 def winograd_pays() -> bool:
     """Whether this CPU has AVX2 alone. With AVX-512, the products to be saved cost half as much."""
-    import cv2
-
     return cv2.checkHardwareSupport(_CV_CPU_AVX2) and not cv2.checkHardwareSupport(_CV_CPU_AVX512)
 
 
@@ -69,10 +65,10 @@ def openvino_session(
     compiled = core.compile_model(core.read_model(model, weights), "CPU", settings)
     own = threading.local()  # a request has one set of buffers
 
-    def run(inputs: Floats) -> list[Floats]:
+    def run(*inputs: Floats) -> list[Floats]:
         if not hasattr(own, "request"):
             own.request = compiled.create_infer_request()
-        return list(own.request.infer([inputs], share_inputs=True, share_outputs=True).values())
+        return list(own.request.infer(inputs, share_inputs=True, share_outputs=True).values())
 
     return run
 
@@ -80,6 +76,3 @@ def openvino_session(
 @cache
 def _core() -> Any:
     return never_freed_after_fork(import_openvino().Core())
-
-
-BACKEND = Backend("openvino", devices=("cpu",), precisions=("fp32", "bf16", "int8"), build=build)

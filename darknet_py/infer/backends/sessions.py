@@ -53,11 +53,11 @@ class SharedSession:
                     self._sessions[for_workers] = never_freed_after_fork(session)
         return self._sessions[for_workers]
 
-    def __call__(self, inputs: Floats) -> list[Floats]:
+    def __call__(self, *inputs: Floats) -> list[Floats]:
         raise_if_cancelled()
         session = self.prepare()
         with self._lock_for_call():
-            outputs = session(inputs)
+            outputs = session(*inputs)
         self._has_run = True
         return outputs
 

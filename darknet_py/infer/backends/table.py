@@ -1,14 +1,26 @@
 """The one table of back ends. The flags, the docs and the automatic choice all follow from it."""
 
-from importlib import import_module
+from importlib.util import find_spec
+from typing import NamedTuple
 
-from darknet_py.infer.backends.backend import Backend
 
-# Each names a file in this folder that defines BACKEND. `auto` takes the first that is installed
-# and runs the device and the precision, so the fastest comes first.
-_NAMES = ("openvino", "onnxruntime", "torch")
+class Backend(NamedTuple):
+    """A library that can run a trained network, and what it runs on."""
 
-BACKENDS: dict[str, Backend] = {
-    name: import_module(f"{__package__}.{name}").BACKEND for name in _NAMES
+    package: str  # as it is imported, and as pip installs it
+    devices: tuple[str, ...]  # kinds of device, as torch names them
+    precisions: tuple[str, ...]
+
+    @property
+    def is_installed(self) -> bool:
+        return find_spec(self.package) is not None
+
+
+# Each names a file in this folder, which is imported on use, and whose `build` makes an engine.
+# `auto` takes the first that is installed and runs the device and the precision.
+BACKENDS = {
+    "openvino": Backend("openvino", ("cpu",), ("fp32", "bf16", "int8")),
+    "onnxruntime": Backend("onnxruntime", ("cpu",), ("fp32", "int8")),
+    "torch": Backend("torch", ("cpu", "cuda", "mps"), ("fp32", "bf16", "fp16")),
 }
 PRECISIONS = tuple(dict.fromkeys(x for backend in BACKENDS.values() for x in backend.precisions))
