@@ -1,6 +1,7 @@
 """Finds the same class in two lists of names, such as a model's and a newer dataset's."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 from darknet_py.errors import excerpt
@@ -47,6 +48,18 @@ def is_renaming(names: Sequence[str], others: Sequence[str]) -> bool:
 
 def are_numbers(names: Sequence[str]) -> bool:
     return all(name == str(number) for number, name in enumerate(names))
+
+
+def distinct_names(names: Sequence[str], form: Callable[[str], str] = str) -> list[str]:
+    """A name that is empty, or whose `form` several classes share, gets its class's number."""
+    distinct = list(names)
+    while True:
+        uses = Counter(map(form, distinct))
+        unclear = [c for c, name in enumerate(distinct) if not name or uses[form(name)] > 1]
+        if not unclear:
+            return distinct
+        for class_id in unclear:
+            distinct[class_id] += f"#{class_id}"
 
 
 def some_names(names: Sequence[str]) -> str:

@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 
+from darknet_py.cfg.class_names import distinct_names
 from darknet_py.detections import Detections
 from darknet_py.files.io import atomic_write
 
@@ -53,9 +53,7 @@ def write_coco(
 def voc_paths(folder: Path, prefix: str, names: Sequence[str]) -> list[Path]:
     """A path for each class. No class name can lead out of `folder` or share a file."""
     safe = [re.sub(r'[\x00-\x1f/\\:*?"<>|]', "_", name)[:60] for name in names]
-    uses = Counter(name.casefold() for name in safe)
-    safe = [name if uses[name.casefold()] == 1 else f"{name}#{n}" for n, name in enumerate(safe)]
-    return [folder / f"{prefix}{name}.txt" for name in safe]
+    return [folder / f"{prefix}{name}.txt" for name in distinct_names(safe, str.casefold)]
 
 
 def write_voc(

@@ -15,8 +15,7 @@ from darknet_py.cfg.layers import XnorConvolutional
 from darknet_py.cfg.plan import Plan
 from darknet_py.errors import DarknetError, excerpt, warn
 from darknet_py.export import check
-from darknet_py.export.formats import ncnn, onnx, openvino
-from darknet_py.export.formats.format import Format
+from darknet_py.export.formats import FORMATS, NCNN, ONNX, ExportFormat
 from darknet_py.files.io import atomic_write, file_errors
 from darknet_py.files.outputs import Kind, Outputs
 from darknet_py.graph.builder import IR_VERSIONS, OPSET
@@ -32,8 +31,6 @@ from darknet_py.infer.exported import run_in_batches
 from darknet_py.infer.exported_files import session_factory
 from darknet_py.infer.runtime import Runtime
 from darknet_py.weights.format import Weights
-
-FORMATS = {".onnx": onnx.FORMAT, ".xml": openvino.FORMAT, ".param": ncnn.FORMAT}
 
 _LARGEST_BATCH = 1024
 
@@ -66,7 +63,7 @@ def export_model(
     if path.suffix.lower() not in FORMATS and not outputs.is_input(path):  # `claim` names that
         choices = ", ".join(f"{suffix} for {x.name}" for suffix, x in FORMATS.items())
         raise DarknetError(f"the output's name must end in {choices}", path)
-    file_format = FORMATS.get(path.suffix.lower(), onnx.FORMAT)
+    file_format = FORMATS.get(path.suffix.lower(), ONNX)
     _require_valid(export)
     _require_format_holds(file_format, export, path)
     _require_exportable(plan, weights, export)
@@ -78,12 +75,12 @@ def export_model(
     interface = replace(
         Interface.of(plan, names),
         layout=export.layout,
-        batch=1 if file_format is ncnn.FORMAT else export.batch and int(export.batch),
+        batch=1 if file_format is NCNN else export.batch and int(export.batch),
         nms=export.nms,
     )
     int8 = _quantisation(plan, weights, export, file_format) if export.precision == "int8" else None
     # The other formats only store weights in fp16, and their runtimes choose how to compute.
-    half = export.precision == "fp16" and file_format is onnx.FORMAT
+    half = export.precision == "fp16" and file_format is ONNX
     with np.errstate(over="ignore"):  # a weight too large for fp16 fails the check below
         model = portable_model(plan, weights, interface, half, int8, int(export.opset))
         with file_errors("write a draft of it in the temporary folder", path):
@@ -122,11 +119,11 @@ def _require_valid(export: Export) -> None:
         raise DarknetError(f"int8 needs opset {OLDEST_FOR_INT8} or later")
 
 
-def _require_format_holds(file_format: Format, export: Export, path: Path) -> None:
-    name, package, is_ncnn = file_format.name, file_format.package, file_format is ncnn.FORMAT
+def _require_format_holds(file_format: ExportFormat, export: Export, path: Path) -> None:
+    name, package, is_ncnn = file_format.name, file_format.package, file_format is NCNN
     for is_wrong, cause in (
-        (file_format is not onnx.FORMAT and export.opset != OPSET, "only ONNX has an opset"),
-        (file_format is not onnx.FORMAT and export.tensorrt, "TensorRT reads only ONNX"),
+        (file_format is not ONNX and export.opset != OPSET, "only ONNX has an opset"),
+        (file_format is not ONNX and export.tensorrt, "TensorRT reads only ONNX"),
         (is_ncnn and export.nms, "ncnn cannot hold the NMS; export without it"),
         (is_ncnn and (export.batch or 1) > 1, "ncnn takes one image at a time, not a batch"),
         (is_ncnn and export.precision == "int8", "for ncnn export fp32, then use its ncnn2int8"),
@@ -154,7 +151,7 @@ def _require_exportable(plan: Plan, weights: Weights, export: Export) -> None:
     weights.require(plan)
 
 
-def _claimed(outputs: Outputs, path: Path, file_format: Format) -> list[Path]:
+def _claimed(outputs: Outputs, path: Path, file_format: ExportFormat) -> list[Path]:
     """The main file's path, and then its companions'."""
     # OpenVINO and ncnn both name their weights NAME.bin, and nothing in those bytes says whose
     # they are. So they are an earlier output only if no other format's main file lies beside them.
@@ -169,9 +166,9 @@ def _claimed(outputs: Outputs, path: Path, file_format: Format) -> list[Path]:
 
 
 def _quantisation(
-    plan: Plan, weights: Weights, export: Export, file_format: Format
+    plan: Plan, weights: Weights, export: Export, file_format: ExportFormat
 ) -> Quantisation:
-    scheme = for_onnxruntime if file_format is onnx.FORMAT else for_openvino
+    scheme = for_onnxruntime if file_format is ONNX else for_openvino
     # Calibration is most of the work, and on a CPU OpenVINO is the fastest at it.
     backend = Runtime("cpu", "int8").chosen_backend()
     winograd = backend == "openvino" and winograd_pays()
@@ -180,7 +177,7 @@ def _quantisation(
 
 
 def _expected(
-    plan: Plan, weights: Weights, inputs: Floats, export: Export, file_format: Format
+    plan: Plan, weights: Weights, inputs: Floats, export: Export, file_format: ExportFormat
 ) -> Floats:
     """The torch network's outputs for (B, C, H, W) inputs, as an engine gives them."""
     if export.precision == "fp32" and any(isinstance(x, XnorConvolutional) for x in plan.layers):

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from darknet_py.boxes.geometry import Floats
 from darknet_py.cfg.layers import XnorConvolutional
 from darknet_py.cfg.plan import Plan
-from darknet_py.export.formats.format import Format
+from darknet_py.export.formats import ExportFormat
 from darknet_py.graph.interface import Interface
 from darknet_py.graph.lowering import lower
 from darknet_py.graph.opsets import AnyOpsetGraph
@@ -27,7 +27,7 @@ _ROUNDING = 1e-5  # of a tensor's largest value: about what a long sum in fp32 c
 
 
 def outputs_with_runtimes_signs(
-    plan: Plan, weights: Weights, inputs: Floats, file_format: Format, opset: int
+    plan: Plan, weights: Weights, inputs: Floats, file_format: ExportFormat, opset: int
 ) -> Floats:
     """What an engine gives for (B, C, H, W) inputs."""
     binary = [layer for layer in plan.layers if isinstance(layer, XnorConvolutional)]
@@ -36,7 +36,7 @@ def outputs_with_runtimes_signs(
     values = lower(plan, weights, images, [layer.sources[0] for layer in binary])
     for layer, value in zip(binary, values, strict=True):
         graph.output(f"signs_{layer.index}", (value > 0).cast(np.float32), (1, *layer.previous))
-    session = file_format.convert(plan, Interface.of(plan, []), graph.serialised(), False).session
+    _, session = file_format.convert(plan, Interface.of(plan, []), graph.serialised(), False)
 
     engine, outputs = _SignFollowingEngine(plan, weights, binary), []
     for image in inputs[:, None]:

@@ -1,12 +1,12 @@
-"""Detection heads as nodes. The formulas are those of `boxes/decoding.py`."""
+"""Heads and trees of classes as nodes, by the formulas in `boxes/`."""
 
 import numpy as np
 
 from darknet_py.boxes.decoding import activate, decode
-from darknet_py.cfg.layers import Detection, Head
+from darknet_py.boxes.hierarchy import Indices, sibling_softmax
+from darknet_py.cfg.layers import Detection, Head, TreeSoftmax
 from darknet_py.cfg.plan import Plan
 from darknet_py.graph.builder import Value
-from darknet_py.graph.hierarchical import NodeTreeFunctions
 
 
 def decoded_rows(plan: Plan, head: Head, raw: Value) -> Value:
@@ -27,13 +27,18 @@ def activated_head(head: Head, raw: Value) -> Value:
     return slots.reshape(0, height, width, channels).transpose(0, 3, 1, 2)
 
 
+def tree_softmax(layer: TreeSoftmax, x: Value) -> Value:
+    flat = x.reshape(0, 1, -1) / layer.temperature
+    return sibling_softmax(layer.hierarchy, flat, _NodeFunctions()).reshape(0, *layer.previous)
+
+
 def _to_slots(head: Head, raw: Value) -> Value:
     if isinstance(head, Detection):
         return raw.op("Flatten").op("Gather", raw.graph.constant(head.slot_order, np.int64), axis=1)
     return raw.transpose(0, 2, 3, 1).reshape(0, head.slot_count, head.channels_per_anchor)
 
 
-class _NodeFunctions(NodeTreeFunctions):
+class _NodeFunctions:
     """Decoding's functions for (B, slots, K) values in a graph."""
 
     def exp(self, x: Value) -> Value:
@@ -41,3 +46,15 @@ class _NodeFunctions(NodeTreeFunctions):
 
     def sigmoid(self, x: Value) -> Value:
         return x.op("Sigmoid")
+
+    def softmax(self, x: Value) -> Value:
+        return x.op("Softmax", axis=-1)
+
+    def concat(self, *parts: Value) -> Value:
+        return parts[0].concat(*parts[1:], axis=2)
+
+    def take(self, x: Value, indices: Indices) -> Value:
+        return x.op("Gather", x.graph.constant(indices, np.int64), axis=2)
+
+    def flatten(self, x: Value) -> Value:
+        return x.reshape(0, 0, -1)

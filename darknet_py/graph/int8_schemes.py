@@ -12,6 +12,7 @@ from typing import NamedTuple
 from darknet_py.boxes.geometry import Floats
 from darknet_py.cfg import layers
 from darknet_py.cfg.layer import IMAGE, Layer
+from darknet_py.cfg.layers.weighted import is_depthwise
 from darknet_py.cfg.plan import Plan
 from darknet_py.graph.int8 import Levels, Quantisation
 
@@ -62,7 +63,7 @@ def for_tensorrt(plan: Plan, measured: Measured) -> Quantisation:
     """Keeps to TensorRT's rules: levels centre on 0, and apply to the convolutions' inputs."""
     int8 = for_openvino(plan, measured)
     # These lose the most accuracy in int8, and do a small share of the work.
-    depthwise = [layer.index for layer in plan.layers if _is_depthwise(layer)]
+    depthwise = [layer.index for layer in plan.layers if is_depthwise(layer)]
     spared = {0, *depthwise, *plan.raw_outputs}
     convolutions = int8.convolutions - spared or int8.convolutions
     signed = {index: levels.signed() for index, levels in int8.outputs.items()}
@@ -92,7 +93,7 @@ def _convolutions(plan: Plan) -> frozenset[int]:
     """
     convolutions = [x for x in plan.layers if isinstance(x, layers.Convolutional)]
     opening = takewhile(lambda layer: layer.filters <= 2 * _THIN, convolutions)
-    thin = [x.index for x in opening if _is_depthwise(x) and x.groups <= _THIN]
+    thin = [x.index for x in opening if is_depthwise(x) and x.groups <= _THIN]
     later = [x for x in convolutions if x.index > max(thin, default=-2) + 1]
     return frozenset(x.index for x in later or convolutions)
 
@@ -101,10 +102,6 @@ def _is_done_by_rounding(activation: str, levels: Levels) -> bool:
     """Whether it only clips values that lie outside `levels`. The runtime then leaves it out."""
     highest = {"relu": inf, "relu6": 6.001}.get(activation, 0)
     return levels.zero == 0 and 255 * levels.step < highest
-
-
-def _is_depthwise(layer: Layer) -> bool:
-    return isinstance(layer, layers.Convolutional) and 1 < layer.groups == layer.previous.channels
 
 
 def _shared_levels(plan: Plan, measured: Measured, wanted: set[int]) -> dict[int, Levels]:

@@ -10,22 +10,17 @@ from darknet_py.cfg import layers
 from darknet_py.cfg.keys import Activation
 from darknet_py.cfg.layer import IMAGE, Layer, Shape
 from darknet_py.cfg.layers.cbam import Cbam
-from darknet_py.cfg.layers.frn import Frn
+from darknet_py.cfg.layers.frn import FIRST_EPSILON, Frn
 from darknet_py.cfg.layers.joins import sampling_stride
 from darknet_py.cfg.layers.weighted import BATCH_NORM_EPSILON
 from darknet_py.cfg.plan import Plan
 from darknet_py.errors import DarknetError
 from darknet_py.graph.activations import ACTIVATIONS
 from darknet_py.graph.builder import Value
-from darknet_py.graph.cbam import block_attention
 from darknet_py.graph.convolution import convolution
-from darknet_py.graph.frn import filter_response_norm
-from darknet_py.graph.heads import activated_head
-from darknet_py.graph.hierarchical import tree_softmax
+from darknet_py.graph.heads import activated_head, tree_softmax
 from darknet_py.graph.int8 import INT8_ACTIVATIONS, Quantisation, int8_convolution, quantised
-from darknet_py.graph.recurrent import RecurrentNodes
 from darknet_py.graph.winograd import winograd_convolution
-from darknet_py.graph.xnor import binary_convolution
 from darknet_py.weights.format import LayerArrays, Weights
 
 
@@ -116,19 +111,43 @@ def _convolution(layer: layers.Convolutional, x: Value, context: _Context) -> Va
 
 
 def _xnor(layer: layers.XnorConvolutional, x: Value, context: _Context) -> Value:
+    """In floats, so that every runtime can run it. As in Darknet, batch norm is folded in first."""
     if layer.index in context.int8.convolutions:
         cause = "int8 would round small values to 0 and so change their signs; use fp32"
         raise DarknetError(cause, layer.place_of("xnor"))
     factor, bias = _factor_and_bias(context.arrays)
     kernel = context.arrays["kernel"] * factor[:, None, None, None]
-    return binary_convolution(layer, x, kernel, bias)
+    # Darknet pads before it takes the signs, so the border counts as -1.
+    padded = x.padded(dict.fromkeys((2, 3), (layer.margin,) * 2))
+    signs = (padded > 0).cast(x.dtype) * 2 - 1
+    sums = signs.op("Conv", np.where(kernel > 0, 1, -1), strides=layer.window_stride)
+    return sums * np.abs(kernel).mean((1, 2, 3))[:, None, None] + bias[:, None, None]
 
 
 def _recurrent(layer: layers.Recurrent, x: Value, context: _Context) -> Value:
-    def lowered(part: layers.Convolutional, x: Value, arrays: LayerArrays) -> Value:
-        return _convolution(part, x, context._replace(arrays=arrays))
+    state, index = context.state, layer.index
+    before = state.get(index) or x.graph.constant(np.zeros((1, *layer.state_shape)), x.dtype)
+    output, state[index] = layer.advance(x, before, _RecurrentFunctions(layer, context))
+    return output
 
-    return RecurrentNodes(layer, context.arrays, lowered).advance(x, context.state)
+
+class _RecurrentFunctions(NamedTuple):
+    """What turns the formulas of `cfg/layers/recurrent.py` into nodes."""
+
+    layer: layers.Recurrent
+    context: _Context
+
+    def convolve(self, name: str, x: Value) -> Value:
+        part = self.layer.convolutions[name]
+        arrays = {kind: self.context.arrays[f"{name}.{kind}"] for kind in part.arrays}
+        sums = _convolution(part, x, self.context._replace(arrays=arrays))
+        return self.activate(part.activation, sums)
+
+    def activate(self, name: Activation, x: Value) -> Value:
+        return ACTIVATIONS[name](x)
+
+    def concat(self, first: Value, second: Value) -> Value:
+        return first.concat(second, axis=1)
 
 
 def _detection(layer: layers.Detection, x: Value, context: _Context) -> Value:
@@ -160,6 +179,26 @@ def _local(layer: layers.Local, x: Value, context: _Context) -> Value:
 def _batchnorm(layer: layers.Batchnorm, x: Value, context: _Context) -> Value:
     factor, bias = _factor_and_bias(context.arrays)
     return x * factor[:, None, None] + bias[:, None, None]
+
+
+def _frn(layer: Frn, x: Value, context: _Context) -> Value:
+    arrays = context.arrays
+    bias, scale, threshold = (arrays[x][:, None, None] for x in ("bias", "scale", "threshold"))
+    epsilon = FIRST_EPSILON * np.exp(arrays["log_epsilon"])
+    wide = x.cast("float32")  # squares overflow in fp16
+    root = ((wide * wide).op("GlobalAveragePool") + epsilon).op("Sqrt")
+    return (wide / root * scale + bias).op("Max", threshold).cast(x.dtype)
+
+
+def _cbam(layer: Cbam, x: Value, context: _Context) -> Value:
+    def convolved(x: Value, name: str, size: int = 1) -> Value:
+        return x.op("Conv", context.arrays[name], kernel_shape=(size, size), pads=(size // 2,) * 4)
+
+    pooled = x.op("GlobalAveragePool"), x.op("GlobalMaxPool")
+    from_mean, from_max = (convolved(one, "reducing_kernel").op("Relu") for one in pooled)
+    x = x * convolved(from_mean + from_max, "expanding_kernel").op("Sigmoid")
+    maps = x.op("ReduceMean", axes=(1,)).concat(x.max(1), axis=1)
+    return x * convolved(maps, "spatial_kernel", layer.size).op("Sigmoid")
 
 
 def _implicit(layer: layers.Implicit, x: Value, context: _Context) -> Value:
@@ -283,8 +322,8 @@ _LOWERINGS: dict[type, Callable[[Any, Value, _Context], Value]] = {
     layers.Connected: _connected,
     layers.Local: _local,
     layers.Batchnorm: _batchnorm,
-    Frn: lambda layer, x, context: filter_response_norm(layer, x, context.arrays),
-    Cbam: lambda layer, x, context: block_attention(layer, x, context.arrays),
+    Frn: _frn,
+    Cbam: _cbam,
     layers.Implicit: _implicit,
     layers.Maxpool: _maxpool,
     layers.LocalAvgpool: lambda layer, x, _: _pooled("AveragePool", layer, x),

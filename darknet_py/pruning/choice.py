@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet_py.cfg.layers import Convolutional
+from darknet_py.cfg.layers.weighted import is_depthwise
 from darknet_py.cfg.plan import Plan
 from darknet_py.pruning.cutting import Cut, Mask
 from darknet_py.pruning.importance import Importance
-from darknet_py.pruning.structure import FIXED, Block, Channels, Ids, is_depthwise
+from darknet_py.pruning.structure import FIXED, Block, Channels, Ids
 
 _LANES = 8  # floats in an AVX2 register. Tensor cores, too, want widths that are multiples of it
 

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from darknet_py.cfg.layer import IMAGE, Layer
 from darknet_py.cfg.layers import Convolutional, Shortcut
+from darknet_py.cfg.layers.weighted import is_depthwise
 from darknet_py.cfg.plan import Plan, parse_plan
 from darknet_py.cfg.sections import Section, apply_override, parse_sections, rewritten
 from darknet_py.errors import DarknetWarning
-from darknet_py.pruning.structure import Block, is_depthwise
+from darknet_py.pruning.structure import Block
 from darknet_py.weights.format import LayerArrays, Weights
 from darknet_py.weights.merging import references
 from darknet_py.weights.model import Model

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from darknet_py.cfg import layers
 from darknet_py.cfg.layer import IMAGE, Layer
+from darknet_py.cfg.layers.weighted import is_depthwise
 from darknet_py.cfg.plan import Plan
 
 Ids = NDArray[np.intp]
@@ -115,10 +116,6 @@ def opaque_layers(plan: Plan) -> list[Layer]:
         or getattr(layer, "maxpool_depth", False)
         or getattr(layer, "activation", "").startswith("normalize_channels")
     ]
-
-
-def is_depthwise(layer: Layer) -> bool:
-    return isinstance(layer, layers.Convolutional) and 1 < layer.groups == layer.previous.channels
 
 
 def mixing_convolutions(plan: Plan) -> list[layers.Convolutional]:

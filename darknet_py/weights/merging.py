@@ -28,8 +28,13 @@ _OUTDATED_KEYS = ("counters_per_class", "map", "embedding_layer")
 _REMEDY = "train the second from the first, with init -model MODEL -freeze"
 
 
-def merge_models(first: Model[Weights], second: Model[Weights], path: Path) -> Model[Weights]:
-    """One model that finds the boxes of both, the first's classes first. `path` is its cfg's."""
+def merge_models(
+    first: Model[Weights], second: Model[Weights], path: Path
+) -> tuple[Model[Weights], int]:
+    """One model that finds the boxes of both, and the number of layers that the two share.
+
+    The first model's classes come first. `path` is that of the new cfg.
+    """
     _require_mergeable(first, second)
     names = [*first.names, *second.names]
     merged = _MergedNetwork(first, len(names))
@@ -43,7 +48,8 @@ def merge_models(first: Model[Weights], second: Model[Weights], path: Path) -> M
     comments = dict.fromkeys(line for title in titles for line in title if line.strip())
     plan = parse_plan([*comments, *merged.lines], path)
     images = first.weights.trained_on | second.weights.trained_on
-    return Model(plan, Weights(path, 0, merged.arrays, (), None, trained_on=images), names)
+    weights = Weights(path, 0, merged.arrays, (), None, trained_on=images)
+    return Model(plan, weights, names), len(shared)
 
 
 def shared_layers(first: Model[Weights], second: Model[Weights]) -> dict[int, int]:

@@ -10,7 +10,7 @@ import pytest
 
 from darknet_py import DarknetError, Detector, Network
 from darknet_py.export import saving
-from darknet_py.export.formats.ncnn import translation
+from darknet_py.export.ncnn import translation
 from darknet_py.infer.backends.telemetry import import_openvino
 from darknet_py.infer.exported_files import session_factory
 from tests.support import PARITY, finish, linux_only, start

@@ -10,7 +10,7 @@ from darknet_py import Network
 from darknet_py.cfg.data_file import class_numbers
 from darknet_py.cfg.plan import load_plan
 from darknet_py.errors import DarknetError
-from darknet_py.export.formats import ncnn, onnx
+from darknet_py.export.formats import NCNN, ONNX
 from darknet_py.export.saving import Export, export_model
 from darknet_py.graph.builder import IR_VERSIONS, OPSET
 from darknet_py.graph.interface import Interface
@@ -23,7 +23,7 @@ from tests.support import PARITY, UNRECORDED_LAYERS, plan_of, recordings
 
 TARGETS = pytest.mark.parametrize(
     ("file_format", "opset"),
-    [(ncnn.FORMAT, OPSET), (onnx.FORMAT, min(IR_VERSIONS)), (onnx.FORMAT, max(IR_VERSIONS))],
+    [(NCNN, OPSET), (ONNX, min(IR_VERSIONS)), (ONNX, max(IR_VERSIONS))],
     ids=["ncnn", "oldest", "newest"],
 )
 NOT_IN_NCNN = ("[local]",)
@@ -40,7 +40,7 @@ def layer_outputs(plan, images, file_format, opset):
         graph.output(f"layer_{number}", value, (1, *plan.shapes[number]))
     model = graph.serialised()
     check_model(model, full_check=True)
-    session = file_format.convert(plan, Interface.of(plan, []), model, False).session
+    _, session = file_format.convert(plan, Interface.of(plan, []), model, False)
     each = [[output.copy() for output in session(image[None])] for image in images]
     return [np.concatenate(parts) for parts in zip(*each, strict=True)]
 
@@ -71,7 +71,7 @@ def test_other_layers_agree_with_torch_or_are_refused_by_line(layers, file_forma
     network, images = Network(plan), torch.rand(2, 4, 8, 8)
     network(images)  # gives batch norm a variance
     network.eval().save_weights("net.weights")
-    if file_format is ncnn.FORMAT and layers.startswith(NOT_IN_NCNN):
+    if file_format is NCNN and layers.startswith(NOT_IN_NCNN):
         with pytest.raises(DarknetError, match=r"net\.cfg:7: ncnn cannot hold this \["):
             layer_outputs(plan, images.numpy(), file_format, opset)
         return
@@ -85,9 +85,9 @@ def test_other_layers_agree_with_torch_or_are_refused_by_line(layers, file_forma
 def test_rarer_kinds_pass_the_check_or_are_refused_by_line(name, file_format, opset):
     path = PARITY / f"kinds/{name}.npz"
     _, plan, weights = load_recording(path.with_suffix(".cfg"), path)
-    output = Path("net.param" if file_format is ncnn.FORMAT else "net.onnx")
+    output = Path("net.param" if file_format is NCNN else "net.onnx")
     arguments = plan, weights, class_numbers(plan), output, Export(opset=opset)
-    if file_format is ncnn.FORMAT and name != "xnor":
+    if file_format is NCNN and name != "xnor":
         with pytest.raises(DarknetError, match=r"cfg:\d+: ncnn cannot hold this \["):
             export_model(*arguments)
     else:

@@ -55,9 +55,9 @@ def slots(model):
 def test_each_head_gives_what_it_gave_and_again_after_a_second_merge(source):
     first = random_model(source)
     second = with_branch(first, "fox", 1)
-    once = merge_models(first, second, Path("once.cfg"))
+    once, _ = merge_models(first, second, Path("once.cfg"))
     third = with_branch(once, "owl", 2)
-    twice = merge_models(once, third, Path("twice.cfg"))
+    twice, _ = merge_models(once, third, Path("twice.cfg"))
     assert twice.names == ["cat", "dog", "fox", "owl"]
     assert twice.plan.heads[-1].nms_kind == first.plan.heads[-1].nms_kind
     assert len(third.plan.layers) == len(first.plan.layers)

@@ -101,6 +101,11 @@ class Convolutional(Strided):
                 raise DarknetError(cause, self.place_of("share_index"))
 
 
+def is_depthwise(layer: Layer) -> bool:
+    """Whether this is a convolution in which each filter reads one channel of several."""
+    return isinstance(layer, Convolutional) and 1 < layer.groups == layer.previous.channels
+
+
 @dataclass(frozen=True, kw_only=True)
 class Connected(Layer):
     """A fully connected layer."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from darknet_py.boxes.geometry import Floats
 from darknet_py.boxes.scored import ScoredBoxes
+from darknet_py.cfg.class_names import distinct_names
 from darknet_py.cfg.class_thresholds import default_of, exceptions
 from darknet_py.data.labels import CLASS
 from darknet_py.data.lists import find_label
@@ -281,18 +282,6 @@ def _curve_facts(curve: ThresholdCurve) -> Facts:
         "best": best and best._asdict(),
         "curve": {key: values.round(6).tolist() for key, values in columns.items()},
     }
-
-
-def distinct_names(names: Sequence[str]) -> list[str]:
-    """A name that is empty, or that several classes share, gets its class's number."""
-    distinct = list(names)
-    while True:
-        uses = Counter(distinct)
-        unclear = [c for c, name in enumerate(distinct) if not name or uses[name] > 1]
-        if not unclear:
-            return distinct
-        for class_id in unclear:
-            distinct[class_id] += f"#{class_id}"
 
 
 def evaluate_in_detail(

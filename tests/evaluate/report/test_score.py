@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from darknet_py.cfg.class_names import distinct_names
 from darknet_py.evaluate.mean_ap import Criteria
-from darknet_py.evaluate.report.score import distinct_names
 from tests.evaluate.report.scenes import HALF_OFF_A, NEAR_A, A, B, C, labels, random_scenes, scored
 
 FOUND_B = (B, 0, 0.5)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from darknet_py.boxes.geometry import Floats
+from darknet_py.cfg.layer import Shape
 from darknet_py.graph.schema import ATTRIBUTE_TYPES, TENSOR_TYPES, model_class
 from darknet_py.infer.exported_files import session_factory
 
@@ -29,20 +30,17 @@ class Node:
         return [x for x in self.inputs if isinstance(x, Node)]
 
 
-def read_nodes(model: bytes, images: Floats) -> list[Node]:
-    """The nodes in order, from the input to the outputs, which are Identity nodes.
-
-    `images` is any (1, C, H, W) input.
-    """
-    message = model_class().FromString(model)
-    graph, shapes = message.graph, _shapes(model, images)
+def read_nodes(model: bytes, size: Shape) -> list[Node]:
+    """The nodes in order, from the input of that `size` to the outputs, which are Identities."""
+    graph = model_class().FromString(model).graph
+    shapes = _shapes(model, np.zeros((1, *size), np.float32))
     dtypes = {number: name for name, number in TENSOR_TYPES.items()}
     fields = {number: name for name, number in ATTRIBUTE_TYPES.items()}
     known: dict[str, Any] = {
         x.name: np.frombuffer(x.raw_data, dtypes[x.data_type]).reshape(x.dims)
         for x in graph.initializer
     }
-    known["images"] = Node("Input", "images", images.shape[1:])
+    known["images"] = Node("Input", "images", tuple(size))
     for x, shape in zip(graph.node, shapes, strict=True):
         attributes = {one.name: getattr(one, fields[one.type]) for one in x.attribute}
         node = Node(x.op_type, x.name, shape, [known.get(name) for name in x.input], attributes)

@@ -13,8 +13,8 @@ import numpy as np
 from darknet_py.boxes.geometry import Floats
 from darknet_py.cfg.plan import Plan
 from darknet_py.errors import DarknetError
-from darknet_py.export.formats.ncnn.net import Net, Settings
-from darknet_py.export.formats.ncnn.nodes import Node
+from darknet_py.export.ncnn.net import Net, Settings
+from darknet_py.export.ncnn.nodes import Node
 
 _MOST_AXES = 4
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)

@@ -1,1 +1,0 @@
-"""The file formats that `export` writes, one module each. All are made from the ONNX graph."""
