@@ -121,14 +121,14 @@ def test_if_only_one_head_overflows_the_file_is_saved_with_a_warning(darknet, pr
 @pytest.mark.parametrize("flag", ["", "-letter_box"])
 def test_int8_is_calibrated_on_images_resized_as_the_flag_says(darknet, project, monkeypatch, flag):
     cv2.imwrite("image.png", np.zeros((64, 32, 3), np.uint8))
-    corners, resize = [], calibration.network_input
+    corners, resize = [], calibration.input_for
 
     def watched(*arguments):
         pixels = resize(*arguments)
         corners.append(pixels[0, 0, 0])
         return pixels
 
-    monkeypatch.setattr(calibration, "network_input", watched)
+    monkeypatch.setattr(calibration, "input_for", watched)
     monkeypatch.setattr(check, "checked_error", lambda *_: 0)
     int8 = f"-precision int8 -calibrate train.txt {flag}"
     darknet(f"{EXPORT} net.onnx {int8}")
