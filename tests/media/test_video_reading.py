@@ -178,6 +178,7 @@ def test_a_pause_is_not_called_damage(name):
         ("h264", {"g": "250", "profile": "baseline"}, slice(20, 21)),
         ("h264", {}, slice(10, 20)),
         ("h264", {}, slice(1, 3)),
+        ("h264", {"x264-params": "b-adapt=0:b-pyramid=none"}, slice(14, 15)),  # none refers to it
         ("hevc", {"x265-params": "log-level=none"}, slice(10, 20)),
     ],
 )
@@ -191,3 +192,26 @@ def test_frames_do_not_go_from_a_raw_stream_without_a_word(codec, options, lost)
     path.write_bytes(whole[: starts[lost.start]] + whole[starts[lost.stop] :])
     with pytest.warns(DarknetWarning, match="damaged"):
         assert len(read_frames(path)) < 60
+
+
+@pytest.mark.parametrize("codec", ["h264", "hevc"])
+def test_a_blank_over_whole_groups_of_a_raw_stream_is_noticed(codec):
+    path = make_clip(f"a.{codec}", moving(60), codec=codec, **{"x265-params": "log-level=none"})
+    data, places = bytearray(path.read_bytes()), packet_places(path)
+    start, end = places[12][0], places[36][0]
+    data[start - 2 : end] = bytes(end - start) + b"\x77\x77"
+    path.write_bytes(data)
+    with pytest.warns(DarknetWarning, match="parts of it are missing"):
+        assert len(read_frames(path)) < 60
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "bframes=16:b-adapt=0:keyint=250", "open-gop=1", "interlaced=1", "slices=3", "keyint=1",
+        "intra-refresh=1", "nal-hrd=cbr:bitrate=500:vbv-maxrate=500:vbv-bufsize=500", "pulldown=32",
+    ],
+)  # fmt: skip
+def test_a_whole_raw_stream_of_any_structure_gives_no_warning(settings):
+    clip = make_clip("a.h264", moving(100), codec="h264", **{"x264-params": settings})
+    assert len(read_frames(clip)) == 100

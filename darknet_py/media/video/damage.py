@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from typing import TYPE_CHECKING, Any
 
 from darknet_py.media.video.h264 import FrameGaps
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 _FORMATS_WITH_A_LENGTH = ("mov", "matroska", "avi", "asf", "flv")
 # In these FFmpeg skips damage without an error, which leaves only a hole in the time stamps.
 _FORMATS_WITH_SILENT_LOSS = ("mpegts", "mpeg", "flv", "asf")
+# H.264 and H.265 forbid these bytes. They end a block that a disk or a download has left blank.
+_END_OF_A_BLANK = re.compile(rb"\0\0\0[^\0\1]")
 _STEADY_SHARE = 0.9
 _MATROSKA_HEADER_BYTES = 64  # more than lie between two packets of a whole file
 
@@ -31,7 +34,7 @@ class DamageCounter:
         self.has_lost_packets = False  # the container is damaged, and not only pictures in it
         self._packets = self._blemished_frames = 0
         self._video_start, self._video_end, self._end = math.inf, -math.inf, 0.0  # seconds
-        self._gaps, self._is_interlaced = FrameGaps(), False
+        self._gaps, self._has_blanks, self._is_interlaced = FrameGaps(), False, False
         self._next_byte: int | None = None
         self._last_start, self._frames_on_time, self._frames_in_holes = 0.0, 0, 0
 
@@ -46,6 +49,8 @@ class DamageCounter:
             self.has_lost_packets |= skipped > _MATROSKA_HEADER_BYTES
             # Packets of sound may share one block, and so one position.
             self._next_byte = max(packet.pos, self._next_byte or 0) + packet.size
+        if self._format in ("h264", "hevc"):
+            self._has_blanks |= bool(_END_OF_A_BLANK.search(bytes(packet)))
         if self._format == "h264":
             self._gaps.add(bytes(packet))
         # A file that was trimmed without encoding it again starts with packets that are not shown.
@@ -85,9 +90,8 @@ class DamageCounter:
         if lost:
             about = "" if is_exact else "about "
             problems.append(f"{about}{lost} of {self.frames + lost} frames could not be read")
-        if self._gaps.count:
-            places = "1 place" if self._gaps.count == 1 else f"{self._gaps.count} places"
-            problems.append(f"frames are missing in {places}")
+        if self._has_blanks or self._gaps.has_any():
+            problems.append("parts of it are missing")
         if self._blemished_frames:
             problems.append(f"{self._blemished_frames} of the frames read show errors")
         if problems:
