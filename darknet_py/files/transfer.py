@@ -46,7 +46,7 @@ def fetch(url: str, path: Path, expected: Expected, progress: ProgressReporter) 
     """
     incomplete, lock = (path.with_name(f"{path.name}.{end}") for end in ("incomplete", "lock"))
     # Several workers of one server may all ask for the same weights when they start.
-    with file_errors("write it", path), FileLock(lock), _session() as session:
+    with file_errors("write it", path), FileLock(lock), new_session() as session:
         try:
             if not path.exists():
                 _Transfer(session, url, incomplete, expected, progress).complete()
@@ -231,7 +231,7 @@ class _SystemTrust(HTTPAdapter):
         return host, {**pool, "ssl_context": ssl.create_default_context()}
 
 
-def _session() -> requests.Session:
+def new_session() -> requests.Session:
     session = requests.Session()
     session.mount("https://", _SystemTrust())
     return session

@@ -5,12 +5,14 @@ import ssl
 import threading
 from base64 import b64encode
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import pytest
 
 from darknet_py import DarknetError
 from darknet_py.media.video.sources import open_video
 from tests.media.clips import make_clip, moving, read_frames
+from tests.support import run_python, serving
 
 LOGIN = "admin:made-up"
 
@@ -89,3 +91,52 @@ def test_the_parts_of_a_playlist_are_verified_too(camera, capfd):
         with pytest.raises(DarknetError, match="not trusted"):
             read_frames(f"https://{address}/list.m3u8")
     assert not requests and not capfd.readouterr().err
+
+
+def test_the_https_parts_of_an_http_playlist_are_verified(camera):
+    (trusted, _), (other, requests) = camera(), camera(is_signed=False)
+    Path("good.m3u8").write_text(playlist_of("clip.ts", f"https://{trusted}/b.ts"))
+    Path("bad.m3u8").write_text(playlist_of("clip.ts", f"https://{other}/b.ts"))
+    with serving(".") as url:
+        assert len(read_frames(f"{url}/good.m3u8")) == 24
+        with pytest.raises(DarknetError, match="not trusted"):
+            read_frames(f"{url}/bad.m3u8")
+    assert not requests
+
+
+def test_a_playlist_whose_parts_cannot_be_verified_needs_insecure(camera):
+    Path("list.ffconcat").write_text("ffconcat version 1.0\nfile clip.ts\nduration 0.48\n")
+    with serving(".") as url:
+        with pytest.raises(DarknetError, match=r"cannot verify the parts.*-insecure"):
+            open_video(f"{url}/list.ffconcat")
+        assert len(list(open_video(f"{url}/list.ffconcat", True).frames(threading.Event()))) == 12
+
+
+@pytest.mark.parametrize("segments", ["mpegts", "fmp4", "single_file", "encrypted"])
+def test_every_form_of_playlist_gives_its_frames(authority, segments):
+    import av
+
+    options = {"hls_time": "0.4", "hls_playlist_type": "vod"}
+    if segments == "encrypted":
+        Path("a.key").write_bytes(b"0123456789abcdef")
+        Path("key.txt").write_text("a.key\na.key\n", newline="")
+        options["hls_key_info_file"] = "key.txt"
+    else:
+        options["hls_flags" if segments == "single_file" else "hls_segment_type"] = segments
+    clip = make_clip("clip.mp4", moving(36), codec="h264")
+    with av.open(str(clip)) as source, av.open("a.m3u8", "w", "hls", options) as playlist:
+        stream = playlist.add_stream_from_template(source.streams.video[0])
+        for packet in source.demux():
+            packet.stream = stream
+            playlist.mux([packet] if packet.size else [])
+    with serving(".") as url:
+        frames = read_frames(f"{url}/a.m3u8")
+    assert [x.pixels.tobytes() for x in frames] == [x.pixels.tobytes() for x in read_frames(clip)]
+
+
+@pytest.mark.parametrize("then", ["", "del video; gc.collect()", "next(x := video.frames(None))"])
+def test_a_playlist_that_is_left_open_ends_no_process(camera, then):
+    Path("list.m3u8").write_text(playlist_of(*["clip.ts"] * 40))
+    code = "import gc, sys; from darknet_py.media.video.sources import open_video"
+    with serving(".") as url:
+        run_python("-c", f"{code}; video = open_video(sys.argv[1]); {then}", f"{url}/list.m3u8")

@@ -4,6 +4,7 @@ import math
 import os
 import re
 import threading
+import weakref
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
@@ -25,6 +26,7 @@ from darknet_py.media.video.network import PLAYLIST_FORMATS, TIMEOUT_SECONDS, op
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg would draw the letters as a video
 _MOST_ERRORS_IN_A_ROW = 1000
 _LONGEST_BROADCAST_GAP = 10  # seconds; more than this is a restart of the stream's clock
+_MOST_PIXEL_ASPECT = 8  # more is damage, and would make enormous pictures
 _SERIES_NUMBER = re.compile(r"%\d*d")
 _NOT_A_VIDEO = "it is damaged or not a video"
 
@@ -36,6 +38,8 @@ class DecodedVideo(VideoSource):
         """`location` is a Path for a file or a numbered series, and a str for a URL."""
         self.name, self._location, self._insecure = name, location, insecure
         self._container = self._open()
+        # PyAV frees a playlist's open part twice if it is left to the garbage collector.
+        self._close_unread = weakref.finalize(self, self._container.close)
         self._format = self._container.format.name
         # MPEG-TS and its like are made to be joined anywhere, and to lose bytes on the way.
         flags = av.format.Flags(self._container.format.flags)
@@ -52,11 +56,12 @@ class DecodedVideo(VideoSource):
             if self._first is None:
                 raise self._unreadable(_NOT_A_VIDEO)
         except BaseException:
-            self._container.close()
+            self._close_unread()
             raise
 
     def frames(self, stop: threading.Event) -> Generator[Frame, None, None]:
         assert self._first
+        self._close_unread.detach()  # at exit, another thread may still be reading
         is_at_end = False
         try:
             yield self._first
@@ -134,8 +139,9 @@ class DecodedVideo(VideoSource):
                 continue
             if orientation is None:
                 orientation = _display_matrix(picture)
-                aspect = self._stream.sample_aspect_ratio or self.pixel_aspect
-                self.pixel_aspect = 1 / aspect if _is_on_its_side(orientation) else aspect
+                aspect = self._stream.sample_aspect_ratio
+                if aspect and max(aspect, 1 / aspect) <= _MOST_PIXEL_ASPECT:
+                    self.pixel_aspect = 1 / aspect if _is_on_its_side(orientation) else aspect
             # AVI stores only the order of decoding, so its pts are FFmpeg's guesses.
             stamp = picture.dts if self._format == "avi" else picture.pts
             duration = float(max(0, picture.duration or 0) * time_base or 1 / self.rate)

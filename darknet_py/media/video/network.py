@@ -8,6 +8,7 @@ import re
 import socket
 import ssl
 import sys
+from base64 import b64encode
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -20,8 +21,9 @@ from requests.auth import HTTPDigestAuth
 from requests.utils import DEFAULT_CA_BUNDLE_PATH, get_auth_from_url
 
 from darknet_py.errors import DarknetError, warn
+from darknet_py.files.transfer import new_session
 
-PLAYLIST_FORMATS = ("hls", "dash")
+PLAYLIST_FORMATS = ("hls", "dash", "concat")  # these name further files, which FFmpeg then fetches
 TIMEOUT_SECONDS = 15  # for a server to answer, or to send the next packet
 _DIAGNOSIS_SECONDS = 3
 _OPTIONS = {
@@ -40,23 +42,27 @@ def open_url(url: str, name: str, insecure: bool) -> InputContainer:
         return _open(url, options={**_OPTIONS, "tls_verify": "0"})
     scheme = url.partition("://")[0].lower()
     if scheme == "rtmpts":
-        raise DarknetError(f"FFmpeg cannot verify this server; use rtmps://, or {_INSECURE}", name)
+        raise _unverifiable("an rtmpts:// server, only an rtmps:// one", name)
     # On Windows FFmpeg leaves the check to the system, and Wine's accepts any certificate.
-    asks_first = sys.platform == "win32" and scheme in _TLS_PORTS
-    if asks_first and (fault := _certificate_fault(url, _TLS_PORTS[scheme])):
-        raise _untrusted(fault, name)
+    asks_first = sys.platform == "win32"
+    if asks_first:
+        _require_trust(url, name)
     options = {**_OPTIONS, "tls_verify": "1", "ca_file": _trusted_certificates()}
-    if scheme == "https":
-        options["format_whitelist"] = ",".join(av.formats_available - set(PLAYLIST_FORMATS))
+    is_web = scheme in ("http", "https")  # an http:// playlist may have https:// parts
+    if is_web:
+        options["format_whitelist"] = _formats_allowed()
     try:
         return _open(url, options=options)
     except av.FFmpegError as error:
-        if scheme == "https" and isinstance(error, av.ArgumentError):  # not on the whitelist
+        if is_web and isinstance(error, av.ArgumentError):  # not on the whitelist
             return _Playlist(url, name).open()
-        # To FFmpeg a refused certificate is only an "Input/output error".
-        if scheme in _TLS_PORTS and (fault := _certificate_fault(url, _TLS_PORTS[scheme])):
-            raise _untrusted(fault, name) from None
+        if not asks_first:  # to FFmpeg a refused certificate is only an "Input/output error"
+            _require_trust(url, name)
         raise
+
+
+def _formats_allowed(*playlists: str) -> str:
+    return ",".join(av.formats_available.difference(PLAYLIST_FORMATS).union(playlists))
 
 
 def _open(url: str, **arguments: Any) -> InputContainer:
@@ -68,17 +74,20 @@ def _trusted_certificates() -> str:
     return ssl.get_default_verify_paths().cafile or DEFAULT_CA_BUNDLE_PATH
 
 
-def _certificate_fault(url: str, default_port: int) -> str | None:
-    """What is wrong with the server's certificate, if anything. Nothing is sent to it."""
+def _require_trust(url: str, name: str) -> None:
+    """Raises if the URL has TLS, and its server a bad certificate. Nothing is sent to it."""
     with suppress(OSError, ValueError):
-        parts, context = urlsplit(url), ssl.create_default_context(cafile=_trusted_certificates())
-        address = parts.hostname, parts.port or default_port
+        parts = urlsplit(url)
+        if parts.scheme not in _TLS_PORTS:
+            return
+        context = ssl.create_default_context()  # with those that are installed in Windows
+        context.load_verify_locations(_trusted_certificates())
+        address = parts.hostname, parts.port or _TLS_PORTS[parts.scheme]
         with socket.create_connection(address, _DIAGNOSIS_SECONDS) as connection:
             try:
                 context.wrap_socket(connection, server_hostname=parts.hostname).close()
             except ssl.SSLCertVerificationError as error:
-                return error.verify_message
-    return None
+                raise _untrusted(error.verify_message, name) from None
 
 
 def _untrusted(fault: str, name: str) -> DarknetError:
@@ -86,15 +95,30 @@ def _untrusted(fault: str, name: str) -> DarknetError:
     return DarknetError(f"{cause}\n  name a camera's own in SSL_CERT_FILE; {_INSECURE}", name)
 
 
+def _unverifiable(what: str, name: str) -> DarknetError:
+    return DarknetError(f"FFmpeg cannot verify {what}; {_INSECURE}", name)
+
+
+def _decrypted(part: bytes, key: str, iv: str) -> bytes:
+    """HLS's AES-128, which FFmpeg has and Python lacks."""
+    address = f"crypto+data:video/mp2t;base64,{b64encode(part).decode()}"
+    with av.open(address, "r", "data", {"key": key, "iv": iv}) as container:
+        return b"".join(map(bytes, container.demux()))
+
+
 class _Playlist:
-    """An HLS or DASH stream whose every file is fetched here, and handed to FFmpeg."""
+    """An HLS stream whose every file is fetched here, and handed to FFmpeg."""
 
     def __init__(self, url: str, name: str) -> None:
         self._url, self._name = url, name
-        self._session, self._has_failed = requests.Session(), False
+        self._session, self._has_failed = new_session(), False
 
     def open(self) -> InputContainer:
-        return _open(self._url, options={"http_persistent": "0"}, io_open=self._open_part)
+        options = {"http_persistent": "0", "format_whitelist": _formats_allowed("hls")}
+        try:
+            return _open(self._url, options=options, io_open=self._open_part)
+        except av.ArgumentError:  # FFmpeg would fetch the parts of the other kinds by itself
+            raise _unverifiable("the parts of this kind of playlist", self._name) from None
 
     def _open_part(self, url: str, _: int, options: dict[str, Any]) -> io.BytesIO:
         """FFmpeg tries the next part after a failure. PyAV raises one error and prints the rest."""
@@ -105,13 +129,11 @@ class _Playlist:
             raise
 
     def _read(self, url: str, options: dict[str, Any]) -> bytes:
-        if url.startswith("crypto"):
-            cause = "FFmpeg cannot verify the servers of an encrypted playlist"
-            raise DarknetError(f"{cause}; {_INSECURE}", self._name)
-        headers = {}
-        if "end_offset" in options:
-            headers["Range"] = f"bytes={options['offset']}-{int(options['end_offset']) - 1}"
-        response = self._get(url, headers)
+        if url.startswith("crypto+"):
+            encrypted = self._read(url.removeprefix("crypto+"), options)
+            return encrypted and _decrypted(encrypted, options["key"], options["iv"])
+        start, end = int(options.get("offset", 0)), int(options.get("end_offset", 0))
+        response = self._get(url, {"Range": f"bytes={start}-{end - 1}"} if end else {})
         if not response.ok:
             warn(f"a part of it is left out: its server says {response.status_code}", self._name)
             return b""
@@ -120,7 +142,8 @@ class _Playlist:
             return _ADDRESSES.sub(
                 lambda x: urljoin(response.url, x[0]), response.content.decode(errors="replace")
             ).encode()
-        return response.content
+        is_whole_file = end and response.status_code != requests.codes.partial_content
+        return response.content[start:end] if is_whole_file else response.content
 
     def _get(self, url: str, headers: dict[str, str]) -> requests.Response:
         get = partial(
