@@ -31,6 +31,13 @@ def test_every_frame_comes_out_once_at_the_sources_rate(darknet, project, suffix
     assert [frame.mean() for frame in frames] == pytest.approx(range(0, 240, 20), abs=6)
 
 
+@pytest.mark.parametrize(("aspect", "width"), [("3/2", 96), ("1/2", 32), ("60/1", 64)])
+def test_pictures_of_a_video_have_square_pixels(darknet, project, aspect, width):
+    make_clip("in.mp4", moving(1), codec="h264", **{"x264-params": f"sar={aspect}"})
+    darknet(f"{DEMO} in.mp4 -prefix f")
+    assert cv2.imread("f_00000001.jpg").shape == (48, width, 3)
+
+
 def test_each_frame_has_its_own_boxes(darknet, project):
     image = cv2.imread("image.png")
     write_video("in.avi", [np.roll(image, 9 * n, axis=1) for n in range(5)])

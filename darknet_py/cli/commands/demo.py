@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+import cv2
+
 from darknet_py.cli.output.darknet_text import demo_lines, json_frame
 from darknet_py.cli.output.json_array import json_array
 from darknet_py.cli.output.terminal import clear_screen, complain, say
@@ -17,7 +19,7 @@ from darknet_py.cli.project import load_project
 from darknet_py.detections import annotate
 from darknet_py.files.outputs import FRAMES_JSON, MARKED_PICTURE, Outputs
 from darknet_py.infer.stream import FrameDetector, FrameResult, still_images
-from darknet_py.media.images import encode_jpeg, load_image, write_image
+from darknet_py.media.images import as_pixels, encode_jpeg, image_size, load_image, write_image
 from darknet_py.media.serving import JsonBroadcast, MjpegBroadcast
 from darknet_py.media.video.frames import Frame, VideoSource
 from darknet_py.media.video.live import StreamLost
@@ -116,7 +118,7 @@ class _Sinks:
     def __init__(
         self, arguments: Namespace, names: Sequence[str], source: VideoSource, stack: ExitStack
     ) -> None:
-        self._arguments, self._names = arguments, names
+        self._arguments, self._names, self._pixel_aspect = arguments, names, source.pixel_aspect
         self._json = self._mjpeg = self._video = None
         if arguments.json_port >= 0:
             self._json = JsonBroadcast(arguments.host, arguments.json_port)
@@ -151,10 +153,13 @@ class _Sinks:
         if not (arguments.dontdraw_bbox or arguments.benchmark):
             found = result.detections(self._names)
             picture = annotate(picture, found, captions=not arguments.no_captions)
-        if mjpeg:
-            mjpeg.publish(encode_jpeg(picture, _MJPEG_QUALITY))
         if self._video:
             self._video.write(picture, frame.start, frame.duration)
+        if self._pixel_aspect != 1:  # only a video can state the shape of its pixels
+            width, height = image_size(picture)
+            picture = as_pixels(cv2.resize(picture, (round(width * self._pixel_aspect), height)))
+        if mjpeg:
+            mjpeg.publish(encode_jpeg(picture, _MJPEG_QUALITY))
         if arguments.prefix:
             write_image(_picture_path(arguments.prefix, frame_id), picture)
         if shows:
