@@ -50,6 +50,23 @@ def warn(cause: str, where: Where = None, code: str = "") -> None:
     warnings.warn(DarknetWarning(DarknetError(cause, where, code)), stacklevel=2)
 
 
+@contextmanager
+def as_warning() -> Iterator[None]:
+    """An error in this block ends only the block. A log or a picture is no reason to lose a run."""
+    try:
+        yield
+    except DarknetError as error:
+        warn(error.cause, error.where)
+
+
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    """Silences ours, and no other library's."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DarknetWarning)
+        yield
+
+
 _collected: ContextVar[list[DarknetError] | None] = ContextVar("collected", default=None)
 
 

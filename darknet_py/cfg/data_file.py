@@ -12,7 +12,16 @@ from darknet_py.cfg.layers import Head
 from darknet_py.cfg.plan import Plan
 from darknet_py.cfg.sections import Entry, add_entry
 from darknet_py.cfg.tree import Tree
-from darknet_py.errors import DarknetError, Place, excerpt, recoverable, suggestion, warn
+from darknet_py.errors import (
+    DarknetError,
+    Place,
+    collecting,
+    excerpt,
+    recoverable,
+    suggestion,
+    warn,
+    without_warnings,
+)
 from darknet_py.files.io import StrPath, read_lines
 from darknet_py.files.paths import init_stem, is_also_in, locate, or_bundled
 
@@ -171,6 +180,13 @@ def load_data_file(path: StrPath) -> DataFile:
             warn(f"a .data file has no key {excerpt(key)}{suggestion(key, _KEYS)}", place)
         add_entry(entries, key, Entry(_without_comment(value.strip()), place))
     return DataFile(path, entries)
+
+
+def values_if_any(path: Path) -> dict[str, str]:
+    """What can be read of a file that may be no .data file of Darknet's. It never complains."""
+    with suppress(DarknetError), collecting(), without_warnings():
+        return {key: entry.value for key, entry in load_data_file(path).entries.items()}
+    return {}
 
 
 def _without_comment(value: str) -> str:

@@ -1,6 +1,5 @@
 """The plan: a cfg with defaults filled, references resolved and shapes known."""
 
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
@@ -19,11 +18,11 @@ from darknet_py.cfg.sections import Section, apply_override, parse_sections, rew
 from darknet_py.cfg.sizes import require_size
 from darknet_py.errors import (
     DarknetError,
-    DarknetWarning,
     excerpt,
     raise_or_collect,
     recoverable,
     suggestion,
+    without_warnings,
 )
 from darknet_py.files.io import StrPath, file_errors, read_lines
 from darknet_py.files.paths import names_checkpoint, or_bundled
@@ -147,8 +146,7 @@ class Plan:
 
     def with_keys(self, overrides: Iterable[str]) -> "Plan":
         """As `with_overrides`, for keys that the user has not given: there are no warnings."""
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DarknetWarning)  # they were given at the first reading
+        with without_warnings():  # they were given at the first reading
             return parse_plan(self.lines, self.path, (*self.overrides, *overrides))
 
     def text(self) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from darknet_py.errors import DarknetError, warn
+from darknet_py.errors import as_warning
 from darknet_py.files.io import file_errors
 
 BAD_FILES = Path("bad.list")
@@ -12,15 +12,11 @@ BAD_LABELS = Path("bad_label.list")
 
 def log_faults(log: Path, lines: Iterable[object]) -> None:
     """Add the lines that `log` does not hold yet. A log that cannot be written stops nothing."""
-    try:
-        with (
-            file_errors("write it", log),
-            log.open("a+", encoding="utf-8", errors="replace") as file,
-        ):
-            file.seek(0)
-            known = set(file.read().splitlines())
-            file.writelines(
-                f"{line}\n" for line in dict.fromkeys(map(str, lines)) if line not in known
-            )
-    except DarknetError as error:
-        warn(str(error))
+    with (
+        as_warning(),
+        file_errors("write it", log),
+        log.open("a+", encoding="utf-8", errors="replace") as file,
+    ):
+        file.seek(0)
+        known = set(file.read().splitlines())
+        file.writelines(f"{x}\n" for x in dict.fromkeys(map(str, lines)) if x not in known)

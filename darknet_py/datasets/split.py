@@ -74,14 +74,10 @@ def split_dataset(
     wanted, more = _wanted_splits(usable, history, stated)
     remarks += more
 
-    tests = (x for x in dataset.images if stated[x.path] == _TEST or fates.get(x.path) is Fate.TEST)
-    test_pictures, copies = {one.picture for one in tests}, defaultdict(list)
-    for one in usable:
-        may_train = (history.of(one).split or wanted[one.path]) != "valid"
-        if may_train and one.picture in test_pictures and not history.of(one).is_by_hand:
-            fates[one.path] = Fate.TEST if stated[one.path] == _TEST else Fate.COPY
-        else:
-            copies[one.picture].append(one)
+    fates |= _kept_from_training(dataset.images, fates, history, stated, wanted)
+    copies = defaultdict(list)
+    for one in (one for one in usable if one.path not in fates):
+        copies[one.picture].append(one)
     groups = list(copies.values())
     for group in groups:
         fates |= _fates_of_copies(group, history, wanted)
@@ -180,10 +176,31 @@ def _wanted_splits(
     return {one.path: wanted(one) for one in images}, remarks
 
 
+def _kept_from_training(
+    images: Sequence[DatasetImage],
+    settled: Mapping[Path, Fate],
+    history: EarlierSplits,
+    stated: Stated,
+    wanted: Mapping[Path, str],
+) -> dict[Path, Fate]:
+    """The first rule: the test images, and their copies, that would otherwise train."""
+    marked = (x for x in images if stated[x.path] == _TEST or settled.get(x.path) is Fate.TEST)
+    tests = {one.picture for one in marked}
+    fates = {}
+    for one in (x for x in images if x.picture in tests and x.path not in settled):
+        before = history.of(one)
+        if (before.split or wanted[one.path]) != "valid" and not before.is_by_hand:
+            fates[one.path] = Fate.TEST if stated[one.path] == _TEST else Fate.COPY
+    return fates
+
+
 def _fates_of_copies(
     group: Group, history: EarlierSplits, wanted: dict[Path, str]
 ) -> dict[Path, Fate]:
-    """Puts them in one split, and leaves out those of the other. Empty if a draw must decide."""
+    """The second and third rules: one split wins, and the copies in the other are left out.
+
+    Empty if a draw must decide.
+    """
     placed = [history.of(one) for one in group]
     by_hand = {before.split for before in placed if before.is_by_hand}
     earlier = {history.pictures.get(group[0].picture), *(before.split for before in placed)}

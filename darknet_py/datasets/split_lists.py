@@ -4,22 +4,20 @@ import csv
 import os
 import re
 from collections import defaultdict
-from contextlib import suppress
 from itertools import combinations
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
+from darknet_py.cfg.data_file import values_if_any
 from darknet_py.data.lists import LIST_SUFFIXES, list_lines
 from darknet_py.datasets.finder import PICTURE_SUFFIXES, is_picture
 from darknet_py.datasets.folder import Folder, path_from
 from darknet_py.datasets.split_names import plain_split
 from darknet_py.errors import DarknetError
-from darknet_py.files.io import read_lines
 
 _LINES_TRIED = 20
 _NAME_AND_MORE = re.compile(f"(?i).*?({'|'.join(map(re.escape, PICTURE_SUFFIXES))})(?=[\"' \t,;])")
 _FLAGGED_NAME = re.compile(r"\S+\s+-?[01]")
-_LIST_IN_DATA_FILE = re.compile(r"\s*(train|valid)\s*=\s*[\"']?(.+?\.\w+)\b[^/\\]*$")
 _TABLE_SUFFIXES = (".csv", ".tsv")
 _OR = "or ignore all lists with -split folders or -split random"
 
@@ -148,8 +146,9 @@ def _named_by_data_files(folder: Folder) -> dict[str, str]:
     files = {path.name: path for path in folder.ending_in(*LIST_SUFFIXES, *_TABLE_SUFFIXES)}
     named: dict[tuple[Path, str], str] = {}
     for path in filter(Path.is_file, folder.ending_in(".data")):
-        for split, name in _lists_of_data_file(path):
-            if name not in files:
+        for split, value in values_if_any(path).items():
+            name = PureWindowsPath(value).name
+            if split not in ("train", "valid") or name not in files:
                 continue
             splits.setdefault(name, split)
             # .data files in other folders, with lists of their own, describe other datasets.
@@ -159,11 +158,3 @@ def _named_by_data_files(folder: Folder) -> dict[str, str]:
                     cause = f"the .data files name rival {split} lists, {rival} and {name}"
                     raise DarknetError(f"{cause}; keep only the right .data file, {_OR}", path)
     return splits
-
-
-def _lists_of_data_file(path: Path) -> list[tuple[str, str]]:
-    """The split and the file name of each. It may be no .data file of Darknet's at all."""
-    with suppress(DarknetError):
-        matches = filter(None, map(_LIST_IN_DATA_FILE.match, read_lines(path)))
-        return [(match[1], PureWindowsPath(match[2]).name) for match in matches]
-    return []

@@ -18,7 +18,7 @@ from darknet_py.experiments.trial import (
     refuse_torchrun,
     run_trial,
 )
-from darknet_py.files.io import atomic_write, read_lines
+from darknet_py.files.io import LATER_VERSION, read_lines, write_file
 from darknet_py.train.checkpoint.start import read_start
 from darknet_py.train.config import TrainConfig
 from darknet_py.train.preflight import require_trainable
@@ -60,8 +60,7 @@ def ablate(
             path = run / "scores.json"
             if not path.exists():
                 scores = run_trial(replace(variant, seed=seed), run, f"{name}, seed {seed}", train)
-                with atomic_write(path) as file:
-                    file.write(json.dumps({"version": _VERSION, "scores": scores}).encode())
+                write_file(path, json.dumps({"version": _VERSION, "scores": scores}))
                 for checkpoint in (*run.glob("*_last.*"), *run.glob("*[0-9].weights")):
                     checkpoint.unlink()
             yield Result(name, seed, read_scores(path, metric_names(variant.plan)))
@@ -72,7 +71,7 @@ def read_scores(path: Path, metrics: Sequence[str]) -> Scores:
     try:
         content = json.loads("\n".join(read_lines(path)))
         if content["version"] > _VERSION:
-            raise DarknetError("a later darknet-py wrote it; upgrade, or move it away", path)
+            raise DarknetError(LATER_VERSION, path)
         stored = content["scores"]
         scores = {name: stored[name] for name in metrics} if stored != {} else {}
         # COCO gives -1 where there is nothing to score.

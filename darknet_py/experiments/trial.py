@@ -63,9 +63,8 @@ def train_or_resume(
         for ending in ("_final.weights", "_last.weights", ".anchors.cfg")
     )
     if final.exists():  # the run had ended, but its scores were never stored
-        return load_plan(
-            with_fitted_anchors
-        ) if with_fitted_anchors.exists() else config.plan, final
+        has_fitted = with_fitted_anchors.exists()
+        return load_plan(with_fitted_anchors) if has_fitted else config.plan, final
     start = last if last.exists() else config.weights
     result = train(replace(config, folder=folder, clear=not last.exists(), weights=start), title)
     if not result.finished:

@@ -4,7 +4,7 @@ import os
 import secrets
 import stat
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -16,6 +16,7 @@ StrPath = str | os.PathLike[str]
 
 MAX_TEXT_BYTES = 4 * 2**20  # of a cfg, a .data file, a names file or a label file
 NOT_UTF8 = "this is not UTF-8 text; save it as UTF-8 (PowerShell's > writes UTF-16)"
+LATER_VERSION = "a later darknet-py wrote it; upgrade, or move it away"
 
 # Windows refuses to replace a file while a virus scanner or a sync client has it open.
 _RENAME_PAUSES = (0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8) if os.name == "nt" else ()  # seconds
@@ -164,6 +165,17 @@ def atomic_write(path: StrPath, durable: bool = True) -> Iterator[BinaryIO]:
             draft.finish(durable)
         finally:
             draft.discard()
+
+
+def write_file(path: StrPath, content: bytes | str, durable: bool = True) -> None:
+    """`atomic_write` in one piece. A file name in text keeps its bytes, even if not UTF-8."""
+    data = content.encode(errors="surrogateescape") if isinstance(content, str) else content
+    with atomic_write(path, durable) as file:
+        file.write(data)
+
+
+def write_lines(path: StrPath, lines: Iterable[str], durable: bool = True) -> None:
+    write_file(path, "".join(f"{line}\n" for line in lines), durable)
 
 
 def rename_durably(source: Path, target: Path) -> None:

@@ -16,7 +16,7 @@ from darknet_py.errors import DarknetError
 from darknet_py.files.io import file_errors
 from darknet_py.files.outputs import Kind, Outputs
 from darknet_py.progress import ProgressReporter, no_progress
-from darknet_py.projects.layout import write_labels, write_lines
+from darknet_py.projects.layout import write_labels, write_unless_edited
 from darknet_py.weights.download import chosen_server
 
 _SERVER = "http://images.cocodataset.org"
@@ -61,7 +61,7 @@ def lay_out_split(folder: Path, split: str) -> None:
         scale = np.array(image.size * 2)  # COCO's own sizes are right, so no image is read
         boxes = [(class_of[x.name], (x.centre_and_size / scale).tolist()) for x in image.boxes]
         write_labels(folder / entries[-1], boxes)
-    write_lines(folder / f"{split}.txt", sorted(entries))
+    write_unless_edited(folder / f"{split}.txt", sorted(entries))
 
 
 def _fault_of(archive: Path) -> str | None:

@@ -12,7 +12,7 @@ import numpy as np
 from darknet_py.boxes.geometry import Floats, from_corners, pairwise_iou
 from darknet_py.errors import DarknetError
 from darknet_py.media.images import Pixels, as_pixels, write_image
-from darknet_py.projects.layout import write_labels, write_lines
+from darknet_py.projects.layout import write_labels, write_unless_edited
 from darknet_py.zoo import paper
 from darknet_py.zoo.yolov4 import HEAD, yolov4
 
@@ -72,13 +72,13 @@ def write_project(folder: Path, train_images: int = 600, valid_images: int = 100
             image, boxes = draw_scene(rng)
             write_labels(folder / entry, [(class_id, box.tolist()) for class_id, box in boxes])
             write_image(folder / entry, image)
-        write_lines(folder / f"{split}.txt", entries)
-    write_lines(folder / "shapes.names", _CORNERS)
-    write_lines(folder / "shapes.cfg", small_yolov4().splitlines())
-    write_lines(folder / "shapes-paper.cfg", small_yolov4_paper().splitlines())
+        write_unless_edited(folder / f"{split}.txt", entries)
+    write_unless_edited(folder / "shapes.names", _CORNERS)
+    write_unless_edited(folder / "shapes.cfg", small_yolov4().splitlines())
+    write_unless_edited(folder / "shapes-paper.cfg", small_yolov4_paper().splitlines())
     keys = {"classes": len(_CORNERS), "train": "train.txt", "valid": "valid.txt"}
     keys |= {"names": "shapes.names", "backup": (folder / "backup").as_posix()}
-    write_lines(folder / "shapes.data", (f"{key} = {value}" for key, value in keys.items()))
+    write_unless_edited(folder / "shapes.data", (f"{key} = {value}" for key, value in keys.items()))
 
 
 def _outline(corners: int, rng: np.random.Generator) -> Floats:

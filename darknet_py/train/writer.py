@@ -15,7 +15,7 @@ from pathlib import Path
 
 from darknet_py.cfg.plan import Plan
 from darknet_py.errors import DarknetError, warn
-from darknet_py.files.io import atomic_write
+from darknet_py.files.io import write_file
 from darknet_py.train.checkpoint.background import BackgroundQueue
 from darknet_py.train.checkpoint.folder import BackupFolder
 from darknet_py.train.checkpoint.saver import CheckpointSaver, Snapshot
@@ -158,8 +158,7 @@ class RunWriter(Writer):
                 lambda: folder.record_images(images, start.trained_on if start else set())
             )
         if self._plan is not self._config.plan:
-            with atomic_write(folder.beside(ANCHORS_CFG)) as file:
-                file.write(self._plan.text().encode())
+            write_file(folder.beside(ANCHORS_CFG), self._plan.text())
             note(f"Use {folder.beside(ANCHORS_CFG)} with these weights.")
         # The logs come first, so that they are complete even if the user's callback raises.
         done = self._plan.net.iterations_done(self._start.seen)

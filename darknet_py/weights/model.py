@@ -14,7 +14,7 @@ from darknet_py.cfg.layers import Yolo
 from darknet_py.cfg.plan import Plan, load_plan
 from darknet_py.cfg.size_note import SIZE_KEYS, edited_size
 from darknet_py.errors import DarknetError, excerpt, warn
-from darknet_py.files.io import StrPath, atomic_write
+from darknet_py.files.io import StrPath, atomic_write, write_file, write_lines
 from darknet_py.files.outputs import JSON, TEXT, WEIGHTS, Outputs
 from darknet_py.files.paths import BUNDLED, bundled_cfg, names_checkpoint
 from darknet_py.progress import progress_bar
@@ -154,9 +154,8 @@ def save_model(model: Model[Weights], stem: str, outputs: Outputs) -> list[Path]
     # The record must have the size that the new cfg has, not the one before any overrides.
     as_saved = replace(model.plan, lines=tuple(text.splitlines()), overrides=()).with_keys([])
     save_weights(replace(model, plan=as_saved), weights, outputs)
-    for path, content in ((cfg, text), (names, "".join(f"{x}\n" for x in model.names))):
-        with atomic_write(path) as file:
-            file.write(content.encode())
+    write_file(cfg, text)
+    write_lines(names, model.names)
     return [cfg, weights, names]
 
 

@@ -8,7 +8,6 @@ weights, so a kill between the two leaves no weights without their record.
 import hashlib
 import json
 import os
-import warnings
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, partial
@@ -16,9 +15,15 @@ from pathlib import Path
 
 from darknet_py.cfg.plan import Plan, load_plan, parse_plan
 from darknet_py.cfg.size_note import Size, written_size
-from darknet_py.errors import DarknetError, DarknetWarning, warn
+from darknet_py.errors import DarknetError, warn, without_warnings
 from darknet_py.files.documents import expecting, load_json
-from darknet_py.files.io import atomic_write, file_errors, numbered_names
+from darknet_py.files.io import (
+    LATER_VERSION,
+    file_errors,
+    numbered_names,
+    write_file,
+    write_lines,
+)
 from darknet_py.weights.format import read_weights
 
 RECORD_ENDING = ".model.json"
@@ -55,8 +60,7 @@ class Record:
         return cls(path, list(names), written_size(plan), lines, {}, frozenset(trained_on))
 
     def plan(self) -> Plan:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DarknetWarning)  # they were given before training
+        with without_warnings():  # they were given before training
             plan = parse_plan(self.cfg, self.path)
         if len(self.names) != plan.classes:
             cause = f"it has {len(self.names)} names for {plan.classes} classes; make them agree"
@@ -79,8 +83,7 @@ class Record:
         models = [{k: v for k, v in asdict(x).items() if k != "path"} for x in records]
         content = {"version": _VERSION, "models": models}
         text = json.dumps(content, indent=1, ensure_ascii=False, default=_on_one_line)
-        with atomic_write(self.path) as file:
-            file.write(text.encode(errors="backslashreplace") + b"\n")
+        write_file(self.path, text.encode(errors="backslashreplace") + b"\n")
 
     @property
     def files(self) -> list[Path]:
@@ -90,8 +93,7 @@ class Record:
 
     def write_copies(self) -> None:
         for path, lines in zip(self.files[1:], (self.cfg, self.names), strict=True):
-            with atomic_write(path) as file:
-                file.write("".join(f"{line}\n" for line in lines).encode())
+            write_lines(path, lines)
 
 
 def find_record(weights: Path, *near: Path) -> Record | None:
@@ -157,7 +159,7 @@ def _read(path: Path) -> list[Record]:
                 ]
     except DarknetError as error:
         raise _Damaged(error.cause, error.where) from None
-    raise DarknetError("a later darknet-py wrote it; upgrade, or move it away", path)
+    raise DarknetError(LATER_VERSION, path)
 
 
 def _read_or_warn(path: Path) -> list[Record]:

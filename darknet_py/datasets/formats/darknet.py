@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+from darknet_py.cfg.class_names import are_numbers
 from darknet_py.cfg.data_file import MAX_CLASSES, read_names
 from darknet_py.data.label_rows import ExtraColumns
 from darknet_py.data.labels import read_labels
@@ -32,7 +33,7 @@ def names_in_files(folder: Folder) -> dict[Path, list[str]]:
     files = (x for x in folder.files if _NAMES_FILE.fullmatch(x.name) and x.is_file())
     found = {x: names for x in files if x not in folder.label_files and (names := read_names(x))}
     # -save_labels lists a nameless detector's classes by number, which contradicts no real names.
-    named = {x: names for x, names in found.items() if names != [*map(str, range(len(names)))]}
+    named = {x: names for x, names in found.items() if not are_numbers(names)}
     return named or found
 
 

@@ -20,6 +20,7 @@ _SUFFIXES = (".yaml", ".yml")
 _USUAL_STEMS = ("data", "dataset")
 _SPLIT_KEY = rb"\b(?i:train|val|test)\w{0,9}[\"']? *:"
 _MAX_PATH_LENGTH = 4096
+_KIND = "a dataset's YAML file, with train, and names from 0"
 
 
 def find(folder: Folder) -> list[Path]:
@@ -40,7 +41,7 @@ def read(folder: Folder, files: list[Path]) -> tuple[dict[Path, list[str]], list
     lists_by_folder: dict[Path, tuple[Path, list[SplitList]]] = {}
     for path in files:
         content = load_yaml(path)
-        with expecting("a dataset's YAML file, with train, and names from 0", path):
+        with expecting(_KIND, path):
             if own_names := _names(content, path):
                 names[path] = own_names
             own = list(_lists(folder, content, path))
@@ -50,6 +51,13 @@ def read(folder: Folder, files: list[Path]) -> tuple[dict[Path, list[str]], list
             raise DarknetError(f"{cause}; give init the right file, not the folder", path)
         lists += own if rival == path else []
     return names, lists
+
+
+def names_in(path: Path) -> list[str]:
+    """The class names of a YAML file, if it has any."""
+    content = load_yaml(path)
+    with expecting(_KIND, path):
+        return _names(content, path) if isinstance(content, dict) else []
 
 
 def _names(content: Any, path: Path) -> list[str]:

@@ -4,10 +4,10 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from darknet_py.cfg.class_names import are_numbers, matching_classes, some_names
-from darknet_py.cfg.data_file import load_names, read_names
+from darknet_py.cfg.data_file import read_names
+from darknet_py.datasets.formats import ultralytics
 from darknet_py.errors import DarknetError, warn
-from darknet_py.files.documents import load_yaml
-from darknet_py.files.io import atomic_write
+from darknet_py.files.io import write_lines
 from darknet_py.files.outputs import TEXT, Outputs
 
 CLASS_LIST = "classes.txt"
@@ -54,8 +54,7 @@ class ClassList:
         """Write the list, unless it is as it should be. Call this before writing a label."""
         if self._is_saved:
             return
-        with atomic_write(self.path) as file:
-            file.write("".join(f"{name}\n" for name in self.names).encode())
+        write_lines(self.path, self.names)
         self._is_saved = True
         if self._added:
             warn(f"the detector's {some_names(self._added)} are added at its end", self.path)
@@ -67,7 +66,9 @@ def _project_names(folder: Path, preferred: Sequence[str]) -> list[str]:
         files = [x for x in (place / CLASS_LIST, *sorted(place.glob("[!.]*.names"))) if x.is_file()]
         # A model's names lie beside its weights, and say nothing about the labels.
         files = [x for x in files if not x.with_suffix(".weights").exists()]
-        found = {x: read_names(x) for x in files} | _yaml_names(place / "data.yaml")
+        found = {x: read_names(x) for x in files}
+        if (yaml := place / "data.yaml").is_file():
+            found[yaml] = ultralytics.names_in(yaml)
         if found := {path: names for path, names in found.items() if not are_numbers(names)}:
             if list(preferred) in found.values():
                 return list(preferred)
@@ -78,16 +79,6 @@ def _project_names(folder: Path, preferred: Sequence[str]) -> list[str]:
                     raise DarknetError(f"{cause}; copy the right one here", folder / CLASS_LIST)
             return found[longest]
     return []
-
-
-def _yaml_names(path: Path) -> dict[Path, list[str]]:
-    content = load_yaml(path) if path.is_file() else None
-    names = content.get("names") if isinstance(content, dict) else None
-    if not isinstance(names, list | dict):
-        return {}
-    if not all(isinstance(x, str) for x in (names.values() if isinstance(names, dict) else names)):
-        raise DarknetError("a class's name is not text", path)
-    return {path: load_names(names)}
 
 
 def _distinct(names: Sequence[str]) -> list[str]:

@@ -19,8 +19,9 @@ from darknet_py.datasets.writers.class_list import CLASS_LIST, ClassList
 from darknet_py.datasets.writers.cvat_archive import CVAT_ARCHIVE, write_cvat_archive
 from darknet_py.datasets.writers.unreviewed import note_unreviewed
 from darknet_py.errors import DarknetError, counted, warn
-from darknet_py.files.io import atomic_write, file_errors, make_folder, read_lines
+from darknet_py.files.io import file_errors, make_folder, read_lines, write_lines
 from darknet_py.files.outputs import TEXT, Outputs, without_remedy
+from darknet_py.weights.backups import DATED_FOLDER
 
 OLD_LABELS = ".old-labels"  # hidden, so that nothing reads the copies in it as labels
 _SAME_OBJECT = 0.8  # the IoU above which boxes of two classes, joined from tiles, are one
@@ -52,7 +53,7 @@ class LabelSaver:
     ) -> None:
         self._labelling, self._outputs = labelling, outputs
         self._own_pictures = {os.path.realpath(path) for path in own_pictures}
-        self._date = datetime.now().strftime("%Y-%m-%d_%H-%M-%S.%f")
+        self._date = datetime.now().strftime(DATED_FOLDER)
         self._labels: dict[Path, Path] = {}  # of the images so far, whether written or kept
         self._kept: list[Path] = []
         self._changes: dict[Path, list[str]] = {}  # the new lines of files that exist
@@ -134,8 +135,7 @@ class LabelSaver:
         self._outputs.claim(path, TEXT)
         self._class_list(path.parent).save()
         note_unreviewed(path, lines, self._date)
-        with atomic_write(path) as file:
-            file.write("".join(f"{line}\n" for line in lines).encode())
+        write_lines(path, lines)
 
     def _class_list(self, folder: Path) -> ClassList:
         key, (names, classes, fallback, *_) = folder.resolve(), self._labelling

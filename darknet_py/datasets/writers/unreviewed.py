@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 
 from darknet_py.errors import DarknetError
-from darknet_py.files.io import NOT_UTF8, file_errors, read_lines
+from darknet_py.files.io import LATER_VERSION, NOT_UTF8, file_errors, read_lines
 
 NOTE_SUFFIX = ".unreviewed"
 HOW_TO_ACCEPT = f"correct them, or accept them by deleting the {NOTE_SUFFIX} file beside them"
@@ -55,7 +55,7 @@ def _read_notes(folder: Path) -> dict[bytes, set[bytes]]:
             raise DarknetError(NOT_UTF8, path)
         version = re.search(rb"^\W*Unreviewed labels, version (\d{1,9})", content)
         if version and int(version[1]) > _VERSION:
-            raise DarknetError("a later darknet-py wrote it; upgrade, or move it away", path)
+            raise DarknetError(LATER_VERSION, path)
         for digest, name in re.findall(rb"([0-9a-f]{16}) ([^\r\n]+)", content):
             noted.setdefault(name.strip(), set()).add(digest)
     return noted

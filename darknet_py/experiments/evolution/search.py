@@ -18,7 +18,7 @@ from darknet_py.experiments.evolution.sampler import UniqueSampler, is_repeat
 from darknet_py.experiments.evolution.space import Hyperparameter, Values, overrides_of
 from darknet_py.experiments.hashes import inputs_hash, short_hash
 from darknet_py.experiments.trial import TrainFunction, metric_names, refuse_torchrun, run_trial
-from darknet_py.files.io import atomic_write, file_errors, make_folder
+from darknet_py.files.io import LATER_VERSION, file_errors, make_folder, write_file
 from darknet_py.files.outputs import PICTURE, TEXT, Outputs
 from darknet_py.media.figures import write_png
 from darknet_py.train.config import TrainConfig
@@ -73,7 +73,7 @@ class Search:
                 load_if_exists=True,
             )
             if self._study.user_attrs.get("version", _VERSION) > _VERSION:
-                raise DarknetError("a later darknet-py began this search; upgrade", self.folder)
+                raise DarknetError(LATER_VERSION, self.folder)
             self._study.set_user_attr("version", _VERSION)
 
     @property
@@ -113,8 +113,7 @@ class Search:
             text = self._config.plan.with_keys(overrides_of(best.values)).text()
         except DarknetError:  # every trial has scored 0, and the first cannot even be built
             text = self._config.plan.text()
-        with atomic_write(self.cfg) as file:
-            file.write(text.encode())
+        write_file(self.cfg, text)
         columns = {key: [one[key] for one in values] for key in self._distributions}
         write_png(self.plot, search_figure(self.metric, scores, {"trial": numbers, **columns}))
 

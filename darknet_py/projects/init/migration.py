@@ -2,16 +2,19 @@
 
 import os
 import re
-import warnings
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from darknet_py.cfg.data_file import load_data_file
+from darknet_py.cfg.data_file import values_if_any
 from darknet_py.datasets.annotations import clean_name
 from darknet_py.datasets.fates import SPLITS, Fate
 from darknet_py.datasets.reading import DatasetImage, Inventory
-from darknet_py.errors import DarknetError, DarknetWarning, counted, warn
+from darknet_py.errors import (
+    DarknetError,
+    counted,
+    warn,
+)
 from darknet_py.files.io import read_lines
 from darknet_py.projects.init.architectures import load_architecture
 from darknet_py.projects.init.previous import PreviousProject, list_path
@@ -23,14 +26,12 @@ from darknet_py.projects.recipes import guide
 def find_unrecorded(root: Path) -> InitRecord | None:
     """Recognises such a project by the file names in its .data file, and gives only those."""
     for path in sorted(filter(Path.is_file, root.glob("*.data"))):
-        with suppress(DarknetError), warnings.catch_warnings():
-            warnings.simplefilter("ignore", DarknetWarning)  # it may be no .data file of Darknet's
-            values = {key: entry.value for key, entry in load_data_file(path).entries.items()}
-            stem = values.get("train", "").removesuffix("_train.txt")
-            has_our_names = values.get("names") == f"{stem}.names" and re.fullmatch(STEM, stem)
-            is_ours = has_our_names and ("results" in values or any(root.glob(f"*-{stem}.cfg")))
-            if is_ours and values.get("train") != stem:
-                return InitRecord(stem, path.name)
+        values = values_if_any(path)
+        stem = values.get("train", "").removesuffix("_train.txt")
+        has_our_names = values.get("names") == f"{stem}.names" and re.fullmatch(STEM, stem)
+        is_ours = has_our_names and ("results" in values or any(root.glob(f"*-{stem}.cfg")))
+        if is_ours and values.get("train") != stem:
+            return InitRecord(stem, path.name)
     return None
 
 

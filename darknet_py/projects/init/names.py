@@ -75,7 +75,7 @@ def _for_numbered_labels(
         )
     if longest:
         return names, longest
-    if earlier != [*map(str, range(len(earlier)))]:
+    if not are_numbers(earlier):
         return earlier, "the project"
     if not project.exists:
         cause = "there is no .names file or classes.txt, so the classes go by number"

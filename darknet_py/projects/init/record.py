@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from darknet_py.datasets.fates import Fate
 from darknet_py.errors import DarknetError
 from darknet_py.files.documents import expecting, load_json
-from darknet_py.files.io import atomic_write
+from darknet_py.files.io import write_lines
 from darknet_py.projects.recipes.recipe import RECIPES
 
 RECORD_NAME = "darknet-py-init.json"
@@ -103,5 +103,4 @@ def save_record(folder: Path, record: InitRecord) -> None:
         f"  {json.dumps(name)}: {json.dumps([image.fate.name.lower(), *image[1:]])}"
         for name, image in sorted(record.images.items())
     )
-    with atomic_write(folder / RECORD_NAME) as file:
-        file.write("\n".join(["{", *lines, ' "images": {', images, " }", "}\n"]).encode())
+    write_lines(folder / RECORD_NAME, ["{", *lines, ' "images": {', images, " }", "}"])

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import distributed as dist
 
-from darknet_py.errors import DarknetError, DarknetWarning, Diverged
+from darknet_py.errors import DarknetError, DarknetWarning, Diverged, without_warnings
 from darknet_py.nn.device.choice import choose_compute
 from darknet_py.processes.allocator import keep_freed_memory
 from darknet_py.processes.spawn import exit_with_parent, spawn
@@ -79,9 +79,8 @@ def _local_device(names: list[str]) -> str:
 
 
 def _trainer(config: TrainConfig, callback: Callback, ranks: Ranks) -> Trainer:
-    with warnings.catch_warnings():
-        if not ranks.is_leader:  # the leader gives the same warnings about the project
-            warnings.simplefilter("ignore", DarknetWarning)
+    # The leader gives the same warnings about the project.
+    with nullcontext() if ranks.is_leader else without_warnings():
         return Trainer(config, callback, ranks)
 
 

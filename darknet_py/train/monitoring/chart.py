@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from darknet_py.cfg.net import Net
 from darknet_py.cfg.plan import Plan
-from darknet_py.errors import DarknetError, warn
-from darknet_py.files.io import atomic_write
+from darknet_py.errors import as_warning
+from darknet_py.files.io import write_file
 from darknet_py.files.outputs import PICTURE, Outputs
 from darknet_py.media.figures import encode_png
 from darknet_py.train.monitoring.history import History
@@ -22,11 +22,8 @@ def save_chart(plan: Plan, history: History, metric: str, folder: Path) -> bytes
     """Write the chart under both of Darknet's names, and return it as a PNG."""
     picture = encode_png(_figure(plan, history, metric))
     for name in ("chart.png", f"chart_{plan.name}.png"):
-        try:
-            with atomic_write(Outputs([]).claim(folder / name, PICTURE)) as file:
-                file.write(picture)
-        except DarknetError as error:  # a picture is no reason to lose a run
-            warn(error.cause, error.where)
+        with as_warning():
+            write_file(Outputs().claim(folder / name, PICTURE), picture)
     return picture
 
 

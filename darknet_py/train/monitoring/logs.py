@@ -1,12 +1,10 @@
 """Callbacks that record every iteration: a CSV file, and TensorBoard's events."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
-from darknet_py.errors import DarknetError, warn
+from darknet_py.errors import DarknetError, as_warning
 from darknet_py.files.io import file_errors
 from darknet_py.train.monitoring.events import Callback, Evaluation, Iteration
 
@@ -19,7 +17,7 @@ class CsvLog(Callback):
     def __init__(self, path: Path, done: int, is_detector: bool) -> None:
         """A resumed run drops the rows after iteration `done`, which it is about to repeat."""
         self._path = path
-        with self._warning_on_failure(), path.open("a+b") as file:
+        with as_warning(), file_errors("write it", path), path.open("a+b") as file:
             file.seek(0)
             length = 0
             for line in file:
@@ -34,25 +32,16 @@ class CsvLog(Callback):
     def on_iteration(self, iteration: Iteration) -> None:
         figures = iteration.loss, iteration.average_loss, iteration.rate, *iteration.size
         row = [iteration.number, *(f"{x:.7g}" for x in figures), iteration.images]
-        with self._warning_on_failure(), self._path.open("ab") as file:
+        with as_warning(), file_errors("write it", self._path), self._path.open("ab") as file:
             file.write(f"{','.join(map(str, row))},{iteration.seconds:.4f},\n".encode())
 
     def on_evaluation(self, evaluation: Evaluation) -> None:
         """Fills the last row's last cell."""
-        with self._warning_on_failure(), self._path.open("r+b") as file:
+        with as_warning(), file_errors("write it", self._path), self._path.open("r+b") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - 2))
             if file.read() == b",\n":
                 file.seek(-1, os.SEEK_END)
                 file.write(f"{evaluation.value:f}\n".encode())
-
-    @contextmanager
-    def _warning_on_failure(self) -> Iterator[None]:
-        """A log is no reason to lose a run."""
-        try:
-            with file_errors("write it", self._path):
-                yield
-        except DarknetError as error:
-            warn(error.cause, error.where)
 
 
 def require_tensorboard() -> None:

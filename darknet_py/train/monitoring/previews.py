@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from darknet_py.detections import Detections
-from darknet_py.errors import DarknetError, warn
+from darknet_py.errors import as_warning
 from darknet_py.files.outputs import PICTURE, Outputs
 from darknet_py.media.drawing import draw_detections
 from darknet_py.media.images import write_image
@@ -29,8 +29,6 @@ class Previews:
         self._left -= len(images)
         for number, (image, own) in enumerate(zip(images, truths, strict=True)):
             boxes = Detections.from_scored(self._task.as_boxes(own), *batch.size, self._task.names)
-            try:
+            with as_warning():
                 path = self._outputs.claim(Path(f"aug_{iteration}_{number}.jpg"), PICTURE)
                 write_image(path, draw_detections(image, boxes, with_scores=False))
-            except DarknetError as error:  # a picture is no reason to lose a run
-                warn(error.cause, error.where)

@@ -40,41 +40,7 @@ class ProgressView(Callback):
 
     def __init__(self, on_stderr: bool = False, transient: bool = False) -> None:
         self._on_stderr = on_stderr
-        self._bar = TrainingBar(on_stderr, transient) if self._stream.isatty() else None
-        self._next_line = time.monotonic()
-
-    @property
-    def _stream(self) -> TextIO:
-        """Looked up each time, as the bar replaces it to keep lines above itself."""
-        return sys.stderr if self._on_stderr else sys.stdout
-
-    def close(self) -> None:
-        if self._bar:
-            self._bar.close()
-
-    def progress(self, title: str, total: int) -> AbstractContextManager[Advance]:
-        return progress_bar(title, total)
-
-    def on_note(self, text: str) -> None:
-        print(text, file=self._stream, flush=True)
-
-    def on_iteration(self, iteration: Iteration) -> None:
-        if self._bar:
-            self._bar.show(iteration)
-        elif time.monotonic() >= self._next_line or iteration.number == iteration.total:
-            self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
-            self.on_note(f"{iteration.number}/{iteration.total} {iteration_figures(iteration)}")
-
-    def on_evaluation(self, evaluation: Evaluation) -> None:
-        self.on_note(evaluation_line(evaluation))
-        if self._bar:
-            self._bar.show_best(evaluation.best)
-
-
-class TrainingBar:
-    """One line of a terminal that updates itself. What is printed meanwhile appears above it."""
-
-    def __init__(self, on_stderr: bool = False, transient: bool = False) -> None:
+        # One line that updates itself. What is printed meanwhile appears above it.
         self._bar = Progress(
             MofNCompleteColumn(table_column=Column(no_wrap=True)),
             BarColumn(bar_width=None, table_column=Column(ratio=1)),
@@ -86,23 +52,38 @@ class TrainingBar:
             transient=transient,
             refresh_per_second=4,
         )
-        self._task = self._bar.add_task("")
-        self._last: Iteration | None = None
+        self._task, self._is_terminal = self._bar.add_task(""), self._stream.isatty()
+        self._shown: Iteration | None = None  # on the bar
         self._best: float | None = None
+        self._next_line = time.monotonic()
 
-    def show(self, iteration: Iteration) -> None:
-        self._last = iteration
-        figures = iteration_figures(iteration, self._best)
-        self._bar.update(
-            self._task, total=iteration.total, completed=iteration.number, description=figures
-        )
-        self._bar.start()
-
-    def show_best(self, best: float) -> None:
-        self._best = best
-        if self._last:
-            self.show(self._last)
+    @property
+    def _stream(self) -> TextIO:
+        """Looked up each time, as the bar replaces it to keep lines above itself."""
+        return sys.stderr if self._on_stderr else sys.stdout
 
     def close(self) -> None:
-        if self._last:
+        if self._shown:
             self._bar.stop()
+
+    def progress(self, title: str, total: int) -> AbstractContextManager[Advance]:
+        return progress_bar(title, total)
+
+    def on_note(self, text: str) -> None:
+        print(text, file=self._stream, flush=True)
+
+    def on_iteration(self, iteration: Iteration) -> None:
+        if self._is_terminal:
+            self._shown, done, total = iteration, iteration.number, iteration.total
+            figures = iteration_figures(iteration, self._best)
+            self._bar.update(self._task, total=total, completed=done, description=figures)
+            self._bar.start()
+        elif time.monotonic() >= self._next_line or iteration.number == iteration.total:
+            self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
+            self.on_note(f"{iteration.number}/{iteration.total} {iteration_figures(iteration)}")
+
+    def on_evaluation(self, evaluation: Evaluation) -> None:
+        self.on_note(evaluation_line(evaluation))
+        self._best = evaluation.best
+        if self._shown:
+            self.on_iteration(self._shown)
