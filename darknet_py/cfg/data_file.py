@@ -87,7 +87,7 @@ class DataFile:
             raise DarknetError(f"{key}={excerpt(entry.value)} is too long for a path", entry.place)
         # Making /content/drive/x on a machine where it is not mounted would hide the files.
         # That path is not absolute on Windows, nor is C:\x elsewhere, but both have a root.
-        if PureWindowsPath(path).root and not Path(*path.parent.parts[:3]).exists():
+        if PureWindowsPath(str(path)).root and not Path(*path.parent.parts[:3]).exists():
             cause = f"{key}={entry.value} seems to be on another machine; make it or change it"
             raise DarknetError(cause, entry.place)
         return path
