@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet_py.boxes.geometry import Bools, Floats, Ints
+from darknet_py.boxes.nms import survivors
 from darknet_py.boxes.overlaps import overlap_blocks
 from darknet_py.data.labels import CLASS
 from darknet_py.evaluate.mean_ap import NO_TRUTH
@@ -31,6 +32,7 @@ _LEAST_SUSPICION = 0.3
 _MATCH_IOU = 0.5  # not -iou_thresh: a stricter score makes no label more doubtful
 _NEAR_IOU = 0.2  # a detection of a label's class that overlaps it more may be the same object
 _TIGHT_IOU = 0.7  # one of another class that overlaps it more surely is
+_ONE_OBJECT_IOU = 0.4  # two detections that overlap more ask for one new label, not for two
 _REPEATED_IOU = 0.95  # two labels of one class that overlap more are one label written twice
 _FAINT_SCORE = 0.1  # a fainter detection accuses no label, and does not fully vouch for one
 _SEEN_SCORE = 0.02  # from here on, the detector has seen at least a trace of an object
@@ -95,14 +97,15 @@ def find_suspects(images: Sequence[ImageResult]) -> list[Suspect]:
     for number, found in readable.items():
         labels = slice(labels.stop, labels.stop + len(found.truths))
         boxes = slice(boxes.stop, boxes.stop + len(found.scores))
-        suspects += _impossible_labels(number, found.truths)
-        suspects += _contradictions(number, found, trust[:, boxes], unseen_as_labelled[labels])
-        suspects += [
+        own = [*_impossible_labels(number, found.truths)]
+        own += _contradictions(number, found, trust[:, boxes], unseen_as_labelled[labels])
+        own += [
             Suspect(suspicion, "spurious", number, row, found.truths[row], None)
             for row, suspicion in enumerate(unseen[labels].tolist())
             if suspicion > _LEAST_SUSPICION
         ]
-    return _one_for_each_label(sorted(suspects, key=lambda one: (-one.suspicion, one.image)))
+        suspects += _one_for_each_object(own)
+    return sorted(suspects, key=lambda one: -one.suspicion)
 
 
 def _contradictions(
@@ -241,10 +244,11 @@ def _share_among_neighbours(values: Bools, order: Ints) -> Shares:
     return (sums[first + count] - sums[first] - values) / count
 
 
-def _one_for_each_label(ranked: list[Suspect]) -> list[Suspect]:
-    """Keeps the first suspect of each label or box, which several detections may have accused."""
-    first: dict[tuple[int, int | bytes], Suspect] = {}
-    for suspect in ranked:
-        key = suspect.box.tobytes() if suspect.row is None else suspect.row
-        first.setdefault((suspect.image, key), suspect)
-    return list(first.values())
+def _one_for_each_object(suspects: list[Suspect]) -> list[Suspect]:
+    """The likeliest of an image's suspects for each label, and for each object that lacks one."""
+    rising = sorted(suspects[::-1], key=lambda x: x.suspicion)
+    of_labels = {x.row: x for x in rising if x.row is not None}
+    missing = [x for x in suspects if x.row is None]
+    boxes, suspicions = np.array([x.box for x in missing]), np.array([x.suspicion for x in missing])
+    kept = survivors(boxes.reshape(-1, 4), suspicions, _ONE_OBJECT_IOU)
+    return [*of_labels.values(), *(missing[row] for row in kept)]

@@ -55,4 +55,4 @@ def _connector(source: StrPath | int, insecure: bool) -> Callable[[], VideoSourc
 
 def _without_secrets(address: str) -> str:
     """A camera's address often holds its password, or a token after the question mark."""
-    return re.sub(r"(?<=://).*@|(?<=[?]).*|(?<=-pw=)\S+|(?<=password=)\S+", "***", address)
+    return re.sub(r"(?<=://).*(?=@)|(?<=[?]).*|(?<=-pw=)\S+|(?<=password=)\S+", "***", address)

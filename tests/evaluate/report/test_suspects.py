@@ -60,6 +60,11 @@ def test_a_detector_that_invents_no_objects_finds_a_missing_label_whatever_its_o
     assert (suspect["file"], suspect["kind"]) == ("image70.png", "missing")
 
 
+def test_two_guesses_at_an_unlabelled_object_ask_for_one_label():
+    guesses = [(A, 0, 0.9), ([0.2, 0.27, 0.2, 0.2], 0, 0.8), (A, 1, 0.7)]
+    assert [one["detection"]["score"] for one in scored(*CLEAN, ([], guesses)).suspects] == [0.9]
+
+
 def test_a_second_guess_at_a_found_object_is_no_accusation():
     assert not scored(*CLEAN, ([(A, 0)], [(A, 0, 0.9), (A, 1, 0.8)])).suspects
 
