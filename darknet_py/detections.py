@@ -26,7 +26,7 @@ from darknet_py.media.images import (
     Pixels,
     as_pixels,
     encode_jpeg,
-    load_image,
+    read_image,
     write_image,
 )
 from darknet_py.tracking.counting import Counts
@@ -227,7 +227,7 @@ class Detections:
     def _rgb(self) -> Pixels:
         if self.source is None:
             raise DarknetError("these detections have no source image")
-        return load_image(self.source)
+        return read_image(self.source)
 
 
 def annotate(image: Pixels, found: Detections, captions: bool = True) -> Pixels:

@@ -34,7 +34,7 @@ from darknet_py.media.images import (
     as_pixels,
     decode_source,
     image_size,
-    load_image,
+    read_image,
     source_name,
 )
 from darknet_py.media.sources import GivenImage, rereadable
@@ -160,7 +160,7 @@ class FrameDetector:
         # Darknet's demo stretches with OpenCV, so its boxes differ a little from test's.
         if not (net.letter_box or net.tile or frame.file):
             pixels = as_pixels(cv2.resize(pixels, (net.width, net.height)))
-        return DecodedImage(load_image(pixels, net.channels))
+        return DecodedImage(read_image(pixels, net.channels))
 
     def _boxes(
         self, predictor: Predictor, images: list[Pixels]

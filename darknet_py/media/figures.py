@@ -7,7 +7,7 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
-from darknet_py.files.io import atomic_write
+from darknet_py.files.io import write_file
 
 # Decorates a function that plots users' text, where matplotlib would take $ signs for a formula.
 plain_text = matplotlib.rc_context({"text.parse_math": False})
@@ -22,5 +22,4 @@ def encode_png(figure: Figure) -> bytes:
 
 
 def write_png(path: Path, figure: Figure) -> None:
-    with atomic_write(path) as file:
-        file.write(encode_png(figure))
+    write_file(path, encode_png(figure))

@@ -25,7 +25,7 @@ from PIL import (
 )
 
 from darknet_py.errors import DarknetError, warn
-from darknet_py.files.io import StrPath, atomic_write, file_errors, read_bytes
+from darknet_py.files.io import StrPath, file_errors, read_bytes, write_file
 from darknet_py.files.outputs import mark_jpeg
 from darknet_py.media.bit_depth import declared_white, to_eight_bits
 
@@ -74,14 +74,6 @@ class DecodedImage(NamedTuple):
     flaw: str | None = None  # worded for the user, to follow the file's name
 
 
-def read_image(path: StrPath, channels: int = 3) -> Pixels:
-    """The pixels of an image file, turned upright by its EXIF tag. A flaw gives a warning."""
-    pixels, flaw = decode_image(path, channels)
-    if flaw:
-        warn(flaw, path)
-    return pixels
-
-
 def decode_image(path: StrPath, channels: int = 3, may_halve: bool = False) -> DecodedImage:
     """`read_image` without the warning, for callers that sum up the flaws of many files.
 
@@ -110,13 +102,10 @@ def _decode(data: bytes, channels: int, path: StrPath, may_halve: bool = False) 
     if header and _is_misread_by_opencv(header):
         return _from_pillow(header, channels, path)
     # Only the newer releases of either library read AVIF, and only Pillow applies its rotation.
-    if data.startswith(b"ftypavi", 4):
+    # Older releases of OpenCV ignore a WebP's too.
+    if data.startswith(b"ftypavi", 4) or (data.startswith(b"WEBPVP8X", 8) and b"EXIF" in data):
         with suppress(*_PILLOW_ERRORS):
-            return _from_pillow(Image.open(file, formats=["AVIF"]), channels, path)
-    # Older releases of OpenCV ignore a WebP's rotation too.
-    if data.startswith(b"WEBPVP8X", 8) and b"EXIF" in data:
-        with suppress(*_PILLOW_ERRORS):
-            return _from_pillow(Image.open(file, formats=["WEBP"]), channels, path)
+            return _from_pillow(Image.open(file, formats=["WEBP", "AVIF"]), channels, path)
 
     colour = cv2.IMREAD_COLOR if channels == 3 else cv2.IMREAD_GRAYSCALE
     if may_halve and header and header.format == "JPEG":
@@ -190,8 +179,11 @@ def _from_pillow(image: Image.Image, channels: int, where: StrPath) -> DecodedIm
     return DecodedImage(as_pixels(pixels), flaw)
 
 
-def load_image(source: ImageSource, channels: int = 3) -> Pixels:
-    """The pixels of a path, a file's bytes, a PIL image, or an array in OpenCV's BGR order."""
+def read_image(source: ImageSource, channels: int = 3) -> Pixels:
+    """The pixels of a path, a file's bytes, a PIL image, or an array in OpenCV's BGR order.
+
+    They are turned upright by their EXIF tag. A flaw gives a warning.
+    """
     pixels, flaw = decode_source(source, channels)
     if flaw:
         warn(flaw, source_name(source))
@@ -199,7 +191,7 @@ def load_image(source: ImageSource, channels: int = 3) -> Pixels:
 
 
 def decode_source(source: ImageSource, channels: int = 3) -> DecodedImage:
-    """`load_image` without the warning."""
+    """`read_image` without the warning."""
     if isinstance(source, str | os.PathLike):
         return decode_image(source, channels)
     if isinstance(source, bytes | bytearray | memoryview):
@@ -259,10 +251,7 @@ def write_image(path: Path, image: Pixels) -> None:
     suffix = path.suffix.lower()
     if suffix not in _WRITABLE_SUFFIXES:
         raise DarknetError("a picture's name ends in .jpg, .png or the like", path)
-    is_jpeg = suffix in _JPEG_SUFFIXES
-    with atomic_write(path) as file:
-        file.write(
-            mark_jpeg(encode_jpeg(image))
-            if is_jpeg
-            else cv2.imencode(suffix, image[..., ::-1])[1].tobytes()
-        )
+    if suffix in _JPEG_SUFFIXES:
+        write_file(path, mark_jpeg(encode_jpeg(image)))
+    else:
+        write_file(path, cv2.imencode(suffix, image[..., ::-1])[1].tobytes())

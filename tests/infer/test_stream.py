@@ -11,7 +11,7 @@ from darknet_py.cfg.plan import load_plan
 from darknet_py.infer.backends.engine import Engine
 from darknet_py.infer.predictor import Predictor
 from darknet_py.infer.stream import FrameDetector, stream_detections
-from darknet_py.media.images import load_image
+from darknet_py.media.images import read_image
 from darknet_py.media.video.frames import Frame, VideoSource
 from tests.media.clips import make_clip
 from tests.support import ROOT
@@ -94,7 +94,7 @@ def test_the_callers_own_frames_are_tracked(predictor, form):
     results = stream_detections(predictor, given, NAMES, 0.5, lines=[(80, 0, 80, 96)], fps=10)
     for number, found in enumerate(results):
         assert (found.frame_number, found.time) == (number + 1, number / 10)
-        assert np.array_equal(load_image(found.source), load_image(frames[number]))
+        assert np.array_equal(read_image(found.source), read_image(frames[number]))
     assert found.counts.objects == {"red": 1, "green": 1}
     assert found.counts.crossings == [{"left": {}, "right": {"red": 1}}]
 

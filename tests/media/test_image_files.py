@@ -9,7 +9,7 @@ import pytest
 from PIL import Image, PngImagePlugin
 
 from darknet_py import DarknetError, DarknetWarning
-from darknet_py.media.images import decode_image, image_size, load_image, read_image, upright_size
+from darknet_py.media.images import decode_image, image_size, read_image, upright_size
 from tests.media.damage import damaged_copies
 
 RGB = cv2.resize(np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8), (72, 48))
@@ -81,7 +81,7 @@ def test_an_undeclared_range_is_named(name, bits):
     Image.fromarray(with_range(2**bits - 1)).save(name)
     for source in (name, Image.open(name)):
         with pytest.warns(DarknetWarning, match=f"{name}: it uses only {bits} of its 16 bits"):
-            assert np.array_equal(load_image(source, 1)[..., 0], with_range(2**bits - 1) >> 8)
+            assert np.array_equal(read_image(source, 1)[..., 0], with_range(2**bits - 1) >> 8)
 
 
 @pytest.mark.parametrize("channels", [1, 3])

@@ -9,7 +9,7 @@ from PIL import Image
 from darknet_py import DarknetWarning, Detections
 from darknet_py.media.drawing import draw_detections
 from darknet_py.media.fonts import font_for
-from darknet_py.media.images import load_image
+from darknet_py.media.images import read_image
 from darknet_py.media.resize import network_input, stretch
 
 RGB = np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8)
@@ -19,21 +19,21 @@ SIZES = st.tuples(st.integers(1, 60), st.integers(1, 60))
 @pytest.mark.parametrize("suffix", [".png", ".BMP", ".tif"])
 def test_rgba_and_odd_names(suffix):
     Image.fromarray(RGB).convert("RGBA").save(f"猫 1.jpg{suffix}")
-    assert np.array_equal(load_image(f"猫 1.jpg{suffix}"), RGB)
+    assert np.array_equal(read_image(f"猫 1.jpg{suffix}"), RGB)
 
 
 @pytest.mark.parametrize("channels", [1, 3])
 def test_sixteen_bit_grey(channels):
     cv2.imwrite("deep.png", RGB[..., 0].astype(np.uint16) * 257)
     for source in ("deep.png", Image.open("deep.png")):
-        assert np.array_equal(load_image(source, channels), RGB[..., :1].repeat(channels, 2))
+        assert np.array_equal(read_image(source, channels), RGB[..., :1].repeat(channels, 2))
 
 
 def test_exif_rotation_is_applied_to_files_and_pil_images_alike():
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.fromarray(RGB).save("turned.jpg", exif=exif)
-    assert load_image("turned.jpg").shape == load_image(Image.open("turned.jpg")).shape == (9, 6, 3)
+    assert read_image("turned.jpg").shape == read_image(Image.open("turned.jpg")).shape == (9, 6, 3)
 
 
 @given(SIZES, SIZES, st.sampled_from([1, 3]))

@@ -19,7 +19,7 @@ from darknet_py.cli.project import load_project
 from darknet_py.detections import annotate
 from darknet_py.files.outputs import FRAMES_JSON, MARKED_PICTURE, Outputs
 from darknet_py.infer.stream import FrameDetector, FrameResult, still_images
-from darknet_py.media.images import as_pixels, encode_jpeg, image_size, load_image, write_image
+from darknet_py.media.images import as_pixels, encode_jpeg, image_size, read_image, write_image
 from darknet_py.media.serving import JsonBroadcast, MjpegBroadcast
 from darknet_py.media.video.frames import Frame, VideoSource
 from darknet_py.media.video.live import StreamLost
@@ -149,7 +149,7 @@ class _Sinks:
         shows = self._shows and self.window.can_show and (frame_id - 1) % (arguments.s + 1) == 0
         if not (mjpeg or self._video or arguments.prefix or shows):
             return
-        picture = load_image(frame.pixels)
+        picture = read_image(frame.pixels)
         if not (arguments.dontdraw_bbox or arguments.benchmark):
             found = result.detections(self._names)
             picture = annotate(picture, found, captions=not arguments.no_captions)

@@ -10,7 +10,7 @@ from PIL import Image
 from darknet_py.cli.output.darknet_text import accuracy_line, iteration_line, map_report
 from darknet_py.cli.output.terminal import SIGPIPE, discard_output, say
 from darknet_py.evaluate.mean_ap import Score
-from darknet_py.media.images import Size, encode_jpeg, load_image
+from darknet_py.media.images import Size, encode_jpeg, read_image
 from darknet_py.media.serving import MjpegBroadcast
 from darknet_py.progress import Advance, progress_bar
 from darknet_py.train.monitoring.events import Callback, Evaluation, Iteration
@@ -46,7 +46,7 @@ class Display(Callback):
 
     def on_chart(self, png: bytes) -> None:
         if self.stream:
-            picture = load_image(Image.open(io.BytesIO(png)))
+            picture = read_image(Image.open(io.BytesIO(png)))
             self.stream.publish(encode_jpeg(picture), lasting=True)
 
     def wants_to_stop(self) -> bool:

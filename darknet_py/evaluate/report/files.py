@@ -8,7 +8,7 @@ from pathlib import Path
 from darknet_py.data.dataset import Dataset
 from darknet_py.data.lists import find_label
 from darknet_py.evaluate.report.score import JSON_FORMAT, DetailedScore
-from darknet_py.files.io import StrPath, atomic_write
+from darknet_py.files.io import StrPath, write_file
 from darknet_py.files.outputs import JSON, Kind, Outputs, starting_with
 from darknet_py.progress import ProgressReporter, no_progress
 
@@ -43,13 +43,11 @@ class ReportFiles:
     ) -> list[Path]:
         """Returns the paths written. The page's title names the file `model`."""
         if self._json:
-            with atomic_write(self._json) as file:
-                file.write(json.dumps(score.to_dict(), indent=1).encode() + b"\n")
+            write_file(self._json, json.dumps(score.to_dict(), indent=1) + "\n")
         if self._page:
             from darknet_py.evaluate.report.html import render_page  # Jinja is slow to import
 
             page = render_page(score, Path(model or "").name, progress)
-            with atomic_write(self._page) as file:
-                # A file's name may hold bytes that are no UTF-8.
-                file.write(page.encode(errors="backslashreplace"))
+            # A file's name may hold bytes that are no UTF-8.
+            write_file(self._page, page.encode(errors="backslashreplace"))
         return [path for path in (self._json, self._page) if path]

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-import cv2
 import numpy as np
 from PIL import Image
 
@@ -67,11 +66,7 @@ def boxes_in_view(boxes: Floats, view: Floats) -> Floats:
 def embedded_picture(image: Pixels, view: Floats, longest_side: int) -> tuple[str, Size]:
     """A view of an RGB image as a data: address, and its size. It is never enlarged."""
     left, top, right, bottom = np.round(view * np.tile(image_size(image), 2)).astype(int)
-    part = image[top:bottom, left:right]
-    scale = min(1, longest_side / max(image_size(part)))
-    width, height = (max(1, round(side * scale)) for side in image_size(part))
-    small = cv2.resize(part, (width, height), interpolation=cv2.INTER_AREA)
-    encoded = io.BytesIO()
-    Image.fromarray(small).save(encoded, "WEBP", quality=_QUALITY, method=2)
-    text = base64.b64encode(encoded.getvalue()).decode()
-    return f"data:image/webp;base64,{text}", (width, height)
+    part, encoded = Image.fromarray(image[top:bottom, left:right]), io.BytesIO()
+    part.thumbnail((longest_side, longest_side), Image.Resampling.BOX)
+    part.save(encoded, "WEBP", quality=_QUALITY, method=2)
+    return f"data:image/webp;base64,{base64.b64encode(encoded.getvalue()).decode()}", part.size

@@ -246,8 +246,8 @@ def _share_among_neighbours(values: Bools, order: Ints) -> Shares:
 
 def _one_for_each_object(suspects: list[Suspect]) -> list[Suspect]:
     """The likeliest of an image's suspects for each label, and for each object that lacks one."""
-    rising = sorted(suspects[::-1], key=lambda x: x.suspicion)
-    of_labels = {x.row: x for x in rising if x.row is not None}
+    ranked = sorted(suspects, key=lambda one: -one.suspicion)
+    of_labels = {x.row: x for x in reversed(ranked) if x.row is not None}
     missing = [x for x in suspects if x.row is None]
     boxes, suspicions = np.array([x.box for x in missing]), np.array([x.suspicion for x in missing])
     kept = survivors(boxes.reshape(-1, 4), suspicions, _ONE_OBJECT_IOU)
