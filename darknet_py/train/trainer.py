@@ -34,6 +34,7 @@ from darknet_py.train.writer import RunWriter, Writer, save_for_dead_leader
 
 _CHART_INTERVAL = 100
 _MOST_SKIPPED = 5  # iterations in a row whose loss is not finite
+_RISING = 0.01  # a late gain in the score that is more than its noise
 
 
 class TrainResult(NamedTuple):
@@ -43,6 +44,7 @@ class TrainResult(NamedTuple):
     finished: bool  # False if the callback stopped the run
     plan: Plan  # with the anchors that the weights have learnt
     is_leader: bool  # only that process has written the files
+    is_improving: bool = False  # it has finished, but its score was still rising
 
 
 class Trainer:
@@ -93,7 +95,13 @@ class Trainer:
                     self._save_after(error)
                 raise
         path = self._folder.path("final" if is_finished else "last")
-        return TrainResult(path, is_finished, self._plan, self._ranks.is_leader)
+        gain = self._history.late_gain(self._net.max_batches)
+        if is_improving := is_finished and gain >= _RISING:
+            self._callback.on_note(
+                f"The score was still rising: {self._task.metric} gained {100 * gain:.1f} points "
+                "in the last third of the run. More training should raise it further."
+            )
+        return TrainResult(path, is_finished, self._plan, self._ranks.is_leader, is_improving)
 
     def _loop(self) -> bool:
         """Returns False if the run was stopped before its end."""

@@ -110,3 +110,18 @@ def test_a_checkpoint_that_falls_on_a_skipped_iteration_is_written_by_the_next(
     edit("net.data", "backup=", "saveweights=10\nbackup=")
     darknet(f"{TRAIN} start.weights")
     assert [read_seen(Path(f"backup/net_{tag}.weights")) for tag in (11, "last")] == [44, 44]
+
+
+@pytest.mark.parametrize(("last", "is_rising"), [(0.505, False), (0.4, False), (0.6, True)])
+def test_a_run_whose_score_still_rises_prints_the_command_that_goes_on(
+    darknet, project, monkeypatch, last, is_rising
+):
+    values, score = iter([0.5, 0.45, last]), tasks.DetectionTask.score
+    monkeypatch.setattr(
+        tasks.DetectionTask, "score", lambda *x: score(*x)._replace(value=next(values, 0))
+    )
+    out = darknet(f"{TRAIN} start.weights -map -clear -set net.checkpoint_interval=4").out
+    assert ("gained 10.0 points" in out) == ("To go on" in out) == is_rising
+    if is_rising:
+        darknet(out.partition("To go on: darknet-py ")[2].replace("\\", "/"))
+        assert read_seen(Path("backup/net_final.weights")) == 2 * 48

@@ -76,6 +76,10 @@ def _train(config: TrainConfig, arguments: Namespace) -> int:
         display.on_note(f"Saved {outcome.weights}")
         if not outcome.finished:
             complain("To resume", resume_command(arguments.words, outcome.weights))
+        elif outcome.is_improving:
+            longer = "-set", f"net.max_batches={2 * outcome.plan.net.max_batches}"
+            command = resume_command([*arguments.words, *longer], outcome.weights)
+            display.on_note(f"To go on: {command}")
     return 0 if outcome.finished else 128 + (display.stop_signal or signal.SIGTERM)
 
 

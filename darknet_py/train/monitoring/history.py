@@ -22,6 +22,11 @@ class History:
     def add_score(self, iteration: int, score: float) -> None:
         self.scores[iteration] = score
 
+    def late_gain(self, total: int) -> float:
+        """How much the best score rose in the last third of a run of `total` iterations."""
+        earlier = [score for number, score in self.scores.items() if 3 * number <= 2 * total]
+        return max(self.scores.values()) - max(earlier) if earlier else 0
+
     def state(self) -> Arrays:
         return {
             "history/iterations": np.array(self.iterations),
