@@ -5,8 +5,6 @@ import os
 import warnings
 from pathlib import Path
 
-from matplotlib.figure import Figure
-
 from benchmarks import inference, throughput, training
 from benchmarks.fixtures import (
     print_rows,
@@ -29,7 +27,6 @@ def parse_options():
     parser.add_argument(
         "--data", type=absolute, default=os.environ.get("DARKNET_PY_TESTDATA", "../shared")
     )
-    parser.add_argument("--chart", type=absolute, help="a PNG file to write")
     parser.add_argument("--folders", action="store_true", help="time only whole folders")
     return parser.parse_args()
 
@@ -53,35 +50,20 @@ def models(options):
             )
 
 
-def draw(milliseconds, path):
-    figure = Figure((11, 3), dpi=100, layout="constrained")
-    panels = figure.subplots(1, len(milliseconds), sharey=True, squeeze=False)[0]
-    for axes, (name, times) in zip(panels, milliseconds.items(), strict=True):
-        colours = ["tab:blue" if title in inference.OURS else "0.6" for title in times]
-        axes.bar_label(axes.barh(list(times), list(times.values()), color=colours), fmt=" %.1f")
-        axes.set(title=name, xlabel="milliseconds an image", xlim=(0, 1.25 * max(times.values())))
-        axes.spines[["top", "right"]].set_visible(False)
-    panels[0].invert_yaxis()
-    figure.savefig(path)
-
-
 def measure(options):
     real = sorted(options.data.glob("datasets/coco74/images/*.jpg"))
     photographs = real or sorted(write_photographs(Path("images").absolute()).glob("*.jpg"))
     write_data(photographs)
-    milliseconds, found = {}, list(models(options))
+    found = list(models(options))
     for name, cfg, weights, _ in found[:-1]:  # all but yolov4, which would take many minutes
         yield from throughput.compare(name, cfg, weights, photographs, options.opencv)
         yield throughput.busy_cores(name, cfg, weights, photographs)
     if options.folders:
         return
     for name, cfg, weights, is_trained in found:
-        rows, milliseconds[name] = inference.compare(name, cfg, weights, photographs, options)
-        yield from rows
+        yield from inference.compare(name, cfg, weights, photographs, options)
         if is_trained and real:
             yield inference.accuracy(name, cfg, weights)
-    if options.chart:
-        draw(milliseconds, options.chart)
     _, cfg, weights, _ = found[0]
     yield inference.overhead(cfg, weights, photographs)
     yield inference.cold_start(cfg, weights, photographs[0])

@@ -105,7 +105,7 @@ def compare(name, cfg, weights, photographs, options):
         for ours in ("default", fastest):
             ratio = np.median(times[other] / times[ours])
             rows.append(Row(f"{name}, {ours} against {other}", f"{ratio:.1f}x"))
-    return rows, milliseconds
+    return rows
 
 
 def accuracy(name, cfg, weights):

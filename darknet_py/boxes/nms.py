@@ -38,6 +38,13 @@ def suppress(
     return _in_darknets_order(found, rows[kept], classes[kept], values[kept])
 
 
+def suppressed_pairs(found: ScoredBoxes, threshold: float) -> tuple[Ints, Ints]:
+    """The rows and classes of the scores that plain NMS drops, for zeroing them in place."""
+    rows, classes, values = found.pairs()
+    kept = survivors(found.boxes[rows], values, threshold, None, classes)
+    return np.delete(rows, kept), np.delete(classes, kept)
+
+
 def soften(
     found: ScoredBoxes, sigma: float, lowest_score: float, agnostic: bool = False
 ) -> ScoredBoxes:

@@ -17,13 +17,13 @@ import numpy as np
 
 from darknet_py.boxes.geometry import Floats, to_corners
 from darknet_py.boxes.hierarchy import labelled_rows
-from darknet_py.boxes.nms import suppress, survivors
+from darknet_py.boxes.nms import suppress, suppressed_pairs, survivors
 from darknet_py.boxes.scored import ScoredBoxes
 from darknet_py.cfg.data_file import load_data_file
 from darknet_py.cfg.layers import TreeRegion
 from darknet_py.cfg.layers.heads import OBJECTNESS
 from darknet_py.compat import structures
-from darknet_py.compat.model import DarknetModel
+from darknet_py.compat.model import LoadedNetwork
 from darknet_py.compat.structures import BOX, DETECTION, DETNUMPAIR, IMAGE, METADATA, planes_of
 from darknet_py.errors import DarknetError
 from darknet_py.infer.runtime import Runtime
@@ -54,7 +54,7 @@ _runtime = Runtime()
 class _Prediction:
     """One run of a network. Indexing it reads the last layer's floats."""
 
-    def __init__(self, model: DarknetModel, inputs: Floats) -> None:
+    def __init__(self, model: LoadedNetwork, inputs: Floats) -> None:
         self._model, self._run = model, model.run(inputs)
         self.outputs = self._run.outputs
 
@@ -72,7 +72,7 @@ class _Prediction:
 class _Network:
     """What scripts hold in place of the C pointer. It remembers its latest prediction."""
 
-    def __init__(self, model: DarknetModel) -> None:
+    def __init__(self, model: LoadedNetwork) -> None:
         self.model = model
         self.size = model.plan.net.width, model.plan.net.height
         self.latest: _Prediction | None = None
@@ -134,7 +134,7 @@ def init_cpu() -> None:
 
 
 def load_net(cfg: AnyPath, weights: AnyPath, clear: int = 0) -> _Network:
-    return _Network(DarknetModel(os.fsdecode(cfg), os.fsdecode(weights), _runtime))
+    return _Network(LoadedNetwork(os.fsdecode(cfg), os.fsdecode(weights), _runtime))
 
 
 def load_net_custom(cfg: AnyPath, weights: AnyPath, clear: int = 0, batch: int = 1) -> _Network:
@@ -266,12 +266,12 @@ def network_predict_batch(
 
 
 def do_nms_sort(dets: Any, num: int, classes: int, thresh: float) -> None:
-    boxes = structures.boxes_of(dets, num)
+    if not num:
+        return
     scores = [structures.scores_of(dets[index], classes) for index in range(num)]
-    for class_id, column in enumerate(np.array(scores).T):
-        rows = np.flatnonzero(column)
-        for row in np.delete(rows, survivors(boxes[rows], column[rows], thresh)):
-            scores[row][class_id] = 0
+    found = ScoredBoxes(structures.boxes_of(dets, num), np.array(scores))
+    for row, class_id in zip(*suppressed_pairs(found, thresh), strict=True):
+        scores[row][class_id] = 0
 
 
 def do_nms_obj(dets: Any, num: int, classes: int, thresh: float) -> None:

@@ -28,8 +28,11 @@ class Run(NamedTuple):
     outputs: Floats
 
 
-class DarknetModel:
-    """A cfg with its weights. The engine is built on first use, and again if `runtime` changes."""
+class LoadedNetwork:
+    """A cfg with its weights. The engine is built on first use, and again if `runtime` changes.
+
+    Like the originals, it takes the cfg at its word, so it does not go through `load_model`.
+    """
 
     def __init__(
         self, cfg: StrPath, weights: StrPath, runtime: Runtime, epsilon: float = BATCH_NORM_EPSILON
@@ -81,9 +84,7 @@ class DarknetModel:
     def _network(self) -> "Network":
         from darknet_py.nn.network import Network
 
-        network = Network(self.plan)
-        network.load_weights(self._weights_to_run())
-        return network.eval()
+        return Network.from_weights(self.plan, self._weights_to_run())
 
     def _weights_to_run(self) -> Weights:
         """The engines add Darknet's epsilon, so the variances make up for any other."""

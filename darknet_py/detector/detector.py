@@ -261,15 +261,15 @@ class Detector:
             warn_of_unlisted_images(config.data)
             view = stack.enter_context(closing(ProgressView(on_stderr=True))) if progress else None
             callback = FunctionCallback(on_iteration, on_evaluation, view)
-            outcome = train(config, callback, callback.stopping_on_ctrl_c)
-        if outcome.is_leader:
-            model = with_cfg(outcome.plan, outcome.weights)
-            self._plan, self.names = outcome.plan, model.names
-            self._cfg, self._named = outcome.plan, model if model.has_names else None
-            self._load(model.weights, outcome.weights)
+            result = train(config, callback, callback.stopping_on_ctrl_c)
+        if result.is_leader:
+            model = with_cfg(result.plan, result.weights)
+            self._plan, self.names = result.plan, model.names
+            self._cfg, self._named = result.plan, model if model.has_names else None
+            self._load(model.weights, result.weights)
         if callback.is_interrupted:
             raise KeyboardInterrupt
-        return outcome.weights
+        return result.weights
 
     @checked
     def prune(

@@ -44,7 +44,11 @@ def for_openvino(plan: Plan, measured: Measured) -> Quantisation:
 
 
 def for_onnxruntime(plan: Plan, measured: Measured) -> Quantisation:
-    """Rounds every tensor: ONNX Runtime fuses an operator only if its output is rounded too."""
+    """Rounds every tensor: ONNX Runtime fuses an operator only if its output is rounded too.
+
+    OpenVINO does the rounding before each activation as a step of its own, so there this is up to a
+    third slower than its own scheme. Neither levels centred on 0 nor an idle node in between helps.
+    """
     convolutions = _convolutions(plan)
     # No convolution reads what a head reads, so that stays exact: boxes need finer steps.
     rounded = {index - 1 for index in convolutions}

@@ -2,7 +2,7 @@
 
 The output is cut into squares of 4x4 cells, each of which needs 6x6 input cells. After a fixed
 change of basis, a square takes 36 products for each pair of channels in place of 144. The result
-differs by rounding only. OpenVINO has no such kernel for AVX2, where arithmetic is the limit.
+differs by rounding only. OpenVINO has no such routine for AVX2, where arithmetic is the limit.
 """
 
 from collections.abc import Mapping

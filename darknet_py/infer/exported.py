@@ -88,7 +88,9 @@ class ExportedEngine(Engine):
         super().__init__(plan)
         self._path, self._interface = file.path, file.interface
         self._session = file.session(runtime.backend)
-        self.batch_size, self.streams = file.interface.batch or 1, parallel_streams()
+        self.batch_size = file.interface.batch or 1
+        # A stream takes one image at a time, and would fill the rest of a batch with copies of it.
+        self.streams = parallel_streams() if self.batch_size == 1 else 1
         self._has_warned = False
 
     def following_nms(self, overlap: float | None, agnostic: bool) -> tuple[float | None, bool]:

@@ -1,7 +1,7 @@
 """Runs a network over a list of images, and sums up those that are flawed or unreadable."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,7 @@ from darknet_py.infer.backends.engine import Engine
 from darknet_py.infer.pipeline import run_in_order
 from darknet_py.infer.predictor import Predictor
 from darknet_py.infer.video_engine import for_dataset
-from darknet_py.media.images import DecodedImage, Pixels, Size, decode_image, image_size
+from darknet_py.media.images import DecodedImage, Pixels, Size, decode_image, image_size, read_image
 from darknet_py.media.unreadable import ImageFaults
 
 Result = TypeVar("Result")
@@ -63,3 +63,13 @@ def candidates_in_list(
     unreadable = None, np.zeros((0, FIRST_CLASS + predictor.class_count), np.float32)
     for candidates in run_on_list(predictor.engine, images, source, run, read):
         yield candidates or unreadable
+
+
+def sample_images(images: Sequence[StrPath], channels: int, count: int) -> Iterator[Pixels]:
+    """Up to `count` readable images from all over a list, the same ones every time."""
+    for index in np.random.default_rng(0).permutation(len(images)):
+        with suppress(DarknetError):
+            yield read_image(images[index], channels)
+            count -= 1
+        if not count:
+            return

@@ -1,7 +1,6 @@
 """Reads what `prune` works on, and refuses what it cannot prune before any time is spent."""
 
 import hashlib
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,13 +18,10 @@ from darknet_py.experiments.hashes import inputs_hash, short_hash
 from darknet_py.experiments.trial import refuse_torchrun
 from darknet_py.files.io import StrPath
 from darknet_py.infer.runtime import Runtime
-from darknet_py.media.images import Pixels, decode_image
 from darknet_py.progress import progress_bar
 from darknet_py.train.config import TrainConfig
 from darknet_py.weights.format import Weights
 from darknet_py.weights.model import Model
-
-_TIMED_IMAGES = 6
 
 
 @dataclass(frozen=True)
@@ -91,14 +87,3 @@ def read_inputs(data: StrPath, model: Model[Weights], runtime: Runtime, **option
     runtime = replace(runtime, calibration=runtime.calibration or dataset.source)
     validation = load_validation_set(data_file, plan.classes, dataset)
     return Inputs(model, runtime, config, dataset, validation)
-
-
-def timing_images(dataset: Dataset, channels: int) -> list[Pixels]:
-    """A few readable images, from all over the list if they can be had."""
-    images = []
-    for index in np.random.default_rng(0).permutation(len(dataset)):
-        with suppress(DarknetError):  # training reports it
-            images.append(decode_image(dataset.images[index], channels).pixels)
-        if len(images) == _TIMED_IMAGES:
-            break
-    return images

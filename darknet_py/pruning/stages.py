@@ -16,10 +16,11 @@ from darknet_py.errors import DarknetError
 from darknet_py.experiments.trial import TrainFunction
 from darknet_py.files.io import make_folder
 from darknet_py.files.outputs import Outputs
+from darknet_py.infer.image_list import sample_images
 from darknet_py.nn.device.choice import choose_compute
 from darknet_py.projects.recipes.job import Job
 from darknet_py.pruning.cutter import Cutter
-from darknet_py.pruning.inputs import Inputs, timing_images
+from darknet_py.pruning.inputs import Inputs
 from darknet_py.pruning.recovery import Recovery
 from darknet_py.pruning.speed import Stopwatch
 from darknet_py.pruning.structure import opaque_layers
@@ -111,7 +112,7 @@ class _Stages:
         job = Job(inputs.dataset, model.plan.classes, None, compute.is_cuda)
         self._recovery = Recovery(config, job, compute, train)
         self._epochs = goal.epochs or _LENGTH * self._recovery.usual_epochs()
-        images = timing_images(inputs.dataset, model.plan.net.channels)
+        images = [*sample_images(inputs.dataset.images, model.plan.net.channels, _TIMED_IMAGES)]
         self.stopwatch = Stopwatch(model, inputs.runtime, images, compute.device.type == "cpu")
         self._cutter = Cutter(self._recovery, self.stopwatch)
         self._most = self._cutter.most_speedup(model)

@@ -9,6 +9,7 @@ import pytest
 
 from darknet_py import DarknetError, Detector, Network
 from darknet_py.errors import DarknetWarning
+from darknet_py.infer import exported
 from darknet_py.infer.exported_files import session_factory
 from darknet_py.media.resize import network_input
 from tests.support import PARITY, edit
@@ -60,9 +61,9 @@ def with_metadata(**changes):
 )
 def test_a_file_alone_gives_the_networks_boxes(project, options, settings, backend):
     network = Detector("net.cfg", "start.weights", ["a", "b's", "猫"], **settings)
-    exported = Detector(network.export("net.onnx", **options), backend=backend)
-    assert exported.names == network.names
-    assert_same(exported(images()), network(images()))
+    file = Detector(network.export("net.onnx", **options), backend=backend)
+    assert file.names == network.names
+    assert_same(file(images()), network(images()))
 
 
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
@@ -171,3 +172,12 @@ def test_what_a_file_cannot_do_is_refused(darknet, project):
         assert cause in darknet(line, status=1).err
     with pytest.raises(DarknetError, match="needs the cfg and the weights"):
         Detector("net.onnx").train("net.data", "start.weights")
+
+
+def test_a_long_list_fills_a_fixed_batch_with_its_own_images(darknet, project, monkeypatch):
+    darknet(f"{EXPORT} -batch 4")
+    monkeypatch.setattr(exported, "parallel_streams", lambda: 2)
+    detector, sizes, run = Detector("net.onnx"), [], exported.run_in_batches
+    monkeypatch.setattr(exported, "run_in_batches", lambda *x: sizes.append(len(x[1])) or run(*x))
+    detector(["image.png"] * 12)
+    assert sizes == [4, 4, 4]

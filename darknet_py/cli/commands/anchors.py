@@ -13,7 +13,7 @@ from darknet_py.data.labels import CLASS
 from darknet_py.data.lists import find_label
 from darknet_py.data.tiles import as_trained
 from darknet_py.errors import DarknetError
-from darknet_py.files.io import atomic_write
+from darknet_py.files.io import write_file
 from darknet_py.files.outputs import PICTURE, Kind, Outputs
 from darknet_py.weights.model import load_network
 
@@ -55,9 +55,8 @@ def run(arguments: Namespace) -> int:
     counters = f"counters_per_class = {', '.join(map(str, per_class))}"
     pair = "{:3.0f},{:3.0f}" if width > _MOST_CELLS else "{:2.4f},{:2.4f}"
     pairs = ", ".join(pair.format(*anchor) for anchor in anchors)
-    for path, text in ((counts_file, counters), (anchors_file, pairs)):
-        with atomic_write(path) as file:
-            file.write(text.encode())
+    write_file(counts_file, counters)
+    write_file(anchors_file, pairs)
     say(f"\n{counters}\n\n avg IoU = {100 * fit(sizes, anchors)[1].mean():2.2f} % ")
     say(f"\nSaving anchors to the file: anchors.txt \nanchors = {pairs}")
 

@@ -14,7 +14,7 @@ from darknet_py.cli.output.training import Display, ProgressBar
 from darknet_py.errors import DarknetError, Place, excerpt
 from darknet_py.experiments import ablation
 from darknet_py.experiments.presets import PRESETS, Variants
-from darknet_py.files.io import atomic_write
+from darknet_py.files.io import write_file
 from darknet_py.files.outputs import TEXT, Outputs
 from darknet_py.files.paths import locate
 from darknet_py.processes.allocator import keep_freed_memory
@@ -64,8 +64,7 @@ def ablate(arguments: Namespace) -> int:
             results.append(result)
             scores = ", ".join(f"{name} {value:.2%}" for name, value in result.scores.items())
             say(f"Finished {result.variant}, seed {result.seed}: {scores or 'it diverged'}")
-    with atomic_write(table) as file:
-        file.write(f"{ablation.table(results)}\n".encode())
+    write_file(table, f"{ablation.table(results)}\n")
     say(f"\n{ablation.table(results)}\n")
     say(f"± is the standard deviation over seeds. Saved {table}")
     return 0

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from darknet_py.cli.output.darknet_text import map_report
+from darknet_py.cli.output.darknet_text import map_text
 from darknet_py.cli.output.terminal import say
 from darknet_py.cli.project import Project, load_project
 from darknet_py.data.dataset import load_dataset
@@ -44,7 +44,7 @@ def mean_ap(arguments: Namespace) -> int:
         predictor, validation, criteria, names, coco, confusion, progress_bar
     )
     try:
-        say(map_report(score, names))
+        say(map_text(score, names))
         if not arguments.valid and "valid" not in project.data.entries:
             say(f"\n these are the training images, as {project.data.path} has no line valid=")
         _say_what_empty_classes_cost(score)

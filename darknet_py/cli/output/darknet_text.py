@@ -103,7 +103,7 @@ def json_frame(
     return "{\n " + ", \n ".join(fields) + "\n}"
 
 
-def map_report(score: Score, names: Sequence[str]) -> str:
+def map_text(score: Score, names: Sequence[str]) -> str:
     iou_thresh, thresholds, points = score.criteria
     thresh = default_of(thresholds)
     truths, true, false = (

@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from darknet_py.errors import DarknetError, warn
-from darknet_py.files.io import atomic_write, file_errors, make_folder, numbered_names
+from darknet_py.files.io import file_errors, make_folder, numbered_names, write_file
 from darknet_py.files.outputs import MARKED_PICTURE, PICTURE, Outputs, mark_jpeg, without_remedy
 from darknet_py.media.images import Pixels, encode_jpeg
 
@@ -91,8 +91,7 @@ class PictureSaver:
         target = Path(os.path.realpath(image))
         if original := self._originals.get(target):
             self._originals[target] = None
-            with atomic_write(image) as file:
-                file.write(original.read_bytes())
+            write_file(image, original.read_bytes())
             with suppress(OSError):
                 shutil.copystat(original, image)
 
@@ -105,8 +104,7 @@ class PictureSaver:
         target = Path(os.path.realpath(path))
         if self._is_streamed and target not in self._originals:
             self._originals[target] = self._copy_aside(target) if target.is_file() else None
-        with atomic_write(path, durable=False) as file:
-            file.write(mark_jpeg(encode_jpeg(picture)))
+        write_file(path, mark_jpeg(encode_jpeg(picture)), durable=False)
 
     def _copy_aside(self, path: Path) -> Path:
         with file_errors("keep a copy of it", path):

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from PIL import Image
 
-from darknet_py.cli.output.darknet_text import accuracy_line, iteration_line, map_report
+from darknet_py.cli.output.darknet_text import accuracy_line, iteration_line, map_text
 from darknet_py.cli.output.terminal import SIGPIPE, discard_output, say
 from darknet_py.evaluate.mean_ap import Score
 from darknet_py.media.images import Size, encode_jpeg, read_image
@@ -82,7 +82,7 @@ class LogLines(Display):
         if not isinstance(score, Score):
             self.on_note(accuracy_line(score))
             return
-        self.on_note(map_report(score, evaluation.names))
+        self.on_note(map_text(score, evaluation.names))
         self.on_note(
             f"\n mean_average_precision (mAP@{score.criteria.iou_thresh:.2f}) = {score.mean_ap:f} "
         )

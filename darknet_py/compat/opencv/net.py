@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from darknet_py.boxes.geometry import Floats
 from darknet_py.boxes.hierarchy import labelled_rows
-from darknet_py.boxes.nms import survivors
+from darknet_py.boxes.nms import suppressed_pairs
+from darknet_py.boxes.scored import ScoredBoxes
 from darknet_py.cfg import layers
 from darknet_py.cfg.layers.heads import FIRST_CLASS, OBJECTNESS
-from darknet_py.compat.model import DarknetModel, Run
+from darknet_py.compat.model import LoadedNetwork, Run
 from darknet_py.compat.opencv.column import Column
 from darknet_py.compat.opencv.layers import BlobShape, OpenCvLayer, opencv_layers
 from darknet_py.errors import DarknetError, excerpt, suggestion
@@ -29,7 +30,7 @@ _REGION_NMS_THRESH, _REGION_THRESH = 0.4, 0.001
 class Net:
     """For `cv2.dnn.Net`: runs a Darknet model, and describes it as OpenCV 4 did."""
 
-    def __init__(self, model: DarknetModel) -> None:
+    def __init__(self, model: LoadedNetwork) -> None:
         self.plan = model.plan
         self.heads_run_nms = True  # those that do in OpenCV: [region], and [yolo] if its cfg asks
         self._model = model
@@ -210,11 +211,8 @@ class Net:
         scores *= rows[..., OBJECTNESS, None]
         scores *= scores > thresh
         if nms_thresh and self.heads_run_nms:
-            for image, class_id in np.argwhere(scores.any(axis=1)):
-                column = scores[image, :, class_id]
-                found = np.flatnonzero(column)
-                kept = survivors(rows[image, found, :4], column[found], nms_thresh)
-                column[np.delete(found, kept)] = 0
+            for boxes, own in zip(rows[..., :4], scores, strict=True):
+                own[suppressed_pairs(ScoredBoxes(boxes, own), nms_thresh)] = 0
         return rows[0] if len(rows) == 1 else rows
 
     def _inner(self, layer: OpenCvLayer, run: Run) -> Floats:

@@ -7,7 +7,7 @@ from typing import Any
 
 import cv2
 
-from darknet_py.compat.model import DarknetModel
+from darknet_py.compat.model import LoadedNetwork
 from darknet_py.compat.opencv.net import ON_CPU, Net
 from darknet_py.errors import DarknetError
 
@@ -22,7 +22,7 @@ def readNetFromDarknet(
     weights = bufferModel if darknetModel is None else darknetModel
     with TemporaryDirectory() as folder:
         cfg, weights = _as_file(cfg, folder, ".cfg"), _as_file(weights, folder, ".weights")
-        return Net(DarknetModel(cfg, weights, ON_CPU, _OPENCV_EPSILON))
+        return Net(LoadedNetwork(cfg, weights, ON_CPU, _OPENCV_EPSILON))
 
 
 def readNet(

@@ -14,7 +14,7 @@ from darknet_py.errors import DarknetError, option
 from darknet_py.graph.int8_schemes import Measured
 from darknet_py.graph.models import statistics_model
 from darknet_py.infer.backends.engine import Session, input_for
-from darknet_py.media.images import read_image
+from darknet_py.infer.image_list import sample_images
 from darknet_py.weights.format import Weights
 
 CALIBRATION_IMAGES = 64
@@ -62,11 +62,4 @@ def sample_inputs(plan: Plan, source: Path, count: int) -> Iterator[Floats]:
     """Up to `count` images of a list or a folder as (H, W, C) inputs, the same ones every time."""
     paths = in_subfolders(source) or read_image_list(source)
     require_a_readable_image(paths, source)
-    for index in np.random.default_rng(0).permutation(len(paths)):
-        try:
-            image = read_image(paths[index], plan.net.channels)
-        except DarknetError:
-            continue
-        yield input_for(plan, image)
-        if not (count := count - 1):
-            return
+    return (input_for(plan, image) for image in sample_images(paths, plan.net.channels, count))
