@@ -35,6 +35,7 @@ _SHORT_SHARE, _LEAST_LAST_SHARE = 0.06, 0.7  # of the training, for an early sta
 _SEARCH_SHARE = 1 / 4  # of the training, for each stage of a search
 _CLOSING_SECONDS = 10  # to start and save the last stage, and to time its result
 _TIMED_STAGES = 6  # among which a search shares its minutes
+_TIMED_IMAGES = 6
 
 Note = Callable[[str], None]
 
