@@ -1,8 +1,9 @@
-"""COCO's twelve figures, computed by pycocotools."""
+"""COCO's twelve figures, computed by faster-coco-eval.
 
-import io
+They are those of pycocotools, which takes six times as long.
+"""
+
 from collections.abc import Collection, Sequence
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,8 +20,8 @@ _MOST_PER_CLASS = 100  # detections in one image; COCO looks at no more
 class CocoScore(NamedTuple):
     """COCO's figures as numbers, and as the twelve lines that pycocotools prints."""
 
-    figures: list[float]  # AP, AP50, AP75 and so on, in the report's order
-    report: str
+    figures: list[float]  # AP, AP50, AP75 and so on, in the order of the lines
+    text: str
     by_class: list[float]  # the AP of each class that was scored; -1 for one without truths
 
 
@@ -37,15 +38,17 @@ class CocoScorer:
         """The next image. `labels` is (N, 5): centre and size as fractions of `size`, and class."""
         image = len(self._found)
         truths = _from_labels(labels, size) if self._given is None else self._given[image]
+        first = len(self._annotations) + 1  # an id of 0 means "unmatched"
         self._annotations += [
             {
+                "id": number,
                 "image_id": image,
                 "category_id": class_id,
                 "bbox": box,
                 "area": area,
                 "iscrowd": crowd,
             }
-            for class_id, box, area, crowd in truths
+            for number, (class_id, box, area, crowd) in enumerate(truths, first)
         ]
 
         by_class = np.argsort(found.class_id, kind="stable")
@@ -59,36 +62,29 @@ class CocoScorer:
 
     def score(self, only: Collection[int] | None = None) -> CocoScore:
         """The figures of all classes, or of those in `only`."""
-        from pycocotools.cocoeval import COCOeval  # imported late, so all else works without it
+        from faster_coco_eval import COCO, COCOeval_faster  # late, so all else works without it
 
-        rows = np.concatenate(self._found)
-        with redirect_stdout(io.StringIO()):  # pycocotools prints its progress
-            truth = self._indexed(self._annotations)
-            found = truth.loadRes(rows.astype(float)) if len(rows) else self._indexed([])
-            scorer = COCOeval(truth, found, "bbox")
-            if only is not None:
-                scorer.params.catIds = list(only)
-            scorer.evaluate()
-            scorer.accumulate()
-        with redirect_stdout(io.StringIO()) as report:
-            scorer.summarize()
+        truth = COCO(
+            {
+                "images": [{"id": number} for number in range(len(self._found))],
+                "categories": [{"id": number} for number in range(self._classes)],
+                "annotations": self._annotations,
+            }
+        )
+        rows = np.concatenate(self._found).astype(float)
+        lines: list[str] = []
+        found = truth.loadRes(rows if len(rows) else [])
+        scorer = COCOeval_faster(truth, found, "bbox", print_function=lines.append)
+        if only is not None:
+            scorer.params.catIds = list(only)
+        scorer.evaluate()
+        scorer.accumulate()
+        lines.clear()  # of its progress
+        scorer.summarize()
         # Its axes are IoU threshold, recall, class, area and detections. Take all areas, 100 boxes.
         by_class = scorer.eval["precision"][..., 0, -1].mean(axis=(0, 1)).tolist()
-        return CocoScore(scorer.stats.tolist(), report.getvalue().rstrip("\n"), by_class)
-
-    def _indexed(self, annotations: list[dict[str, Any]]) -> Any:
-        from pycocotools.coco import COCO
-
-        coco = COCO()
-        coco.dataset = {
-            "info": {},
-            "images": [{"id": number} for number in range(len(self._found))],
-            "categories": [{"id": number} for number in range(self._classes)],
-            # These ids start at 1, because pycocotools takes 0 for "unmatched".
-            "annotations": [{**one, "id": number} for number, one in enumerate(annotations, 1)],
-        }
-        coco.createIndex()
-        return coco
+        # It adds two lines of its own to COCO's twelve.
+        return CocoScore(scorer.stats.tolist(), "\n".join(lines[: len(scorer.stats)]), by_class)
 
 
 def coco_scorer(

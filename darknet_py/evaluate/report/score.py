@@ -307,4 +307,4 @@ def evaluate_in_detail(
     if coco is None:
         return score
     coco_score = coco.score(predictor.classes)
-    return replace(score, coco=coco_score.figures, coco_report=coco_score.report)
+    return replace(score, coco=coco_score.figures, coco_report=coco_score.text)
