@@ -3,6 +3,7 @@
 FFmpeg verifies none unless it is asked to, and forgets the request for the parts of a playlist.
 """
 
+import errno
 import io
 import re
 import socket
@@ -54,7 +55,7 @@ def open_url(url: str, name: str, insecure: bool) -> InputContainer:
     try:
         return _open(url, options=options)
     except av.FFmpegError as error:
-        if is_web and isinstance(error, av.ArgumentError):  # not on the whitelist
+        if is_web and error.errno == errno.EINVAL:  # not on the whitelist
             return _Playlist(url, name).open()
         if not asks_first:  # to FFmpeg a refused certificate is only an "Input/output error"
             _require_trust(url, name)
@@ -117,7 +118,10 @@ class _Playlist:
         options = {"http_persistent": "0", "format_whitelist": _formats_allowed("hls")}
         try:
             return _open(self._url, options=options, io_open=self._open_part)
-        except av.ArgumentError:  # FFmpeg would fetch the parts of the other kinds by itself
+        except av.FFmpegError as error:
+            if error.errno != errno.EINVAL:
+                raise
+            # FFmpeg would fetch the parts of the other kinds by itself.
             raise _unverifiable("the parts of this kind of playlist", self._name) from None
 
     def _open_part(self, url: str, _: int, options: dict[str, Any]) -> io.BytesIO:
