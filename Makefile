@@ -3,7 +3,7 @@ BIN := .venv/bin
 DEMO := demo/shapes.data demo/shapes.cfg
 DEMO_WEIGHTS := demo/backup/shapes_final.weights
 
-.PHONY: install demo test lint cfg bench bench-training gpu-check gpu-test gpu-twins mock-gpu-test coco docs
+.PHONY: install demo test quick-test lint cfg bench bench-training gpu-check gpu-test gpu-twins mock-gpu-test coco docs
 .DELETE_ON_ERROR:
 
 install: .venv/installed
@@ -27,6 +27,9 @@ demo: install
 # One thread each: test processes that all wanted every core would slow each other down.
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+quick-test: install
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -p tests.quick --numprocesses auto --maxprocesses 4
 
 lint: install
 	$(BIN)/ruff check .
