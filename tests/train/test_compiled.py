@@ -54,6 +54,8 @@ def test_it_takes_the_plain_steps_whatever_the_subdivisions(
     Path("image.txt").unlink()
     Path("train.txt").write_text("".join(f"{number}.png\n" for number in range(5)))
     keys = f"-set net.batch=8 -set net.subdivisions={subdivisions}"
+    if subdivisions == 1:  # a lone mini-batch has its own code, which scaled_v4 compiled for swish
+        edit("net.cfg", "activation=mish", "activation=swish")
     if technique != "none":
         edit("net.cfg", "batch_normalize=1", "batch_normalize=2")
         edit("net.cfg", "[upsample]", "[dropout]\ndropblock=1\nprobability=.3\n[upsample]")

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from importlib import import_module
 from types import FunctionType
 from typing import Any
 
@@ -19,12 +20,16 @@ _OPTIONS: dict[str, Any] = {
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function` compiled whole at its first call, for tensors of any size."""
+    shapes: Any = import_module("torch.fx.experimental._config")
     # torch keeps only a few compilations of a function, so each caller gets a copy of its own.
     copy = FunctionType(function.__code__.replace(), function.__globals__)
     fast = torch.compile(copy, fullgraph=True, dynamic=True, options=_OPTIONS)
 
     def run(*arguments: Any) -> Any:
-        had_subnormals, result = _has_subnormals(), fast(*arguments)
+        # Otherwise two sizes that happen to be equal are taken for one, and the function is
+        # compiled again when they differ. torch 2.4 has no such switch.
+        with shapes.patch({"use_duck_shape": False} if hasattr(shapes, "use_duck_shape") else {}):
+            had_subnormals, result = _has_subnormals(), fast(*arguments)
         # Loading a kernel that torch 2.4 has built makes the CPU round tiny numbers to zero.
         if had_subnormals and not _has_subnormals():
             torch.set_flush_denormal(False)
