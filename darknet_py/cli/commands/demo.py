@@ -74,6 +74,14 @@ def _object_lines(result: FrameResult, names: Sequence[str], positions: bool) ->
     return [*lines, "", *counts.summary()]
 
 
+def _as_json(frame_id: int, frame: Frame, result: FrameResult, names: Sequence[str]) -> str:
+    ids = fields = None
+    if result.tracks:
+        ids = result.tracks.ids.tolist()
+        fields = {"time": round(result.time, 6), "counts": result.tracks.counts.to_dict()}
+    return json_frame(frame_id, result.found, names, frame.file, ids, fields)
+
+
 def _print_frame(lines: list[str]) -> OSError | None:
     """Returns the error if the terminal or the pipe has been closed."""
     try:
@@ -136,14 +144,12 @@ class _Sinks:
         self._shows = sys.stdout.isatty() and not is_hidden
 
     def add(self, frame_id: int, frame: Frame, result: FrameResult) -> None:
-        arguments, ids, fields = self._arguments, None, None
-        if result.tracks:
-            ids = result.tracks.ids.tolist()
-            fields = {"time": round(result.time, 6), "counts": result.tracks.counts.to_dict()}
-        objects = json_frame(frame_id, result.found, self._names, frame.file, ids, fields)
-        self._append_json(objects)
-        if self._json:
-            self._json.publish(objects.encode())
+        arguments = self._arguments
+        if arguments.json_file_output or self._json:
+            objects = _as_json(frame_id, frame, result, self._names)
+            self._append_json(objects)
+            if self._json:
+                self._json.publish(objects.encode())
 
         mjpeg = self._mjpeg if self._mjpeg and self._mjpeg.has_clients else None
         shows = self._shows and self.window.can_show and (frame_id - 1) % (arguments.s + 1) == 0
