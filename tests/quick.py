@@ -28,6 +28,10 @@ def pytest_collection_modifyitems(config, items):
 def pytest_sessionstart():
     settings.register_profile("quick", settings.get_profile("seeded"), max_examples=10)
     settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    # No earlier, as pytest-xdist starts its workers in the same way.
     sys.addaudithook(_skip_at_a_new_python)
 
 
