@@ -12,6 +12,7 @@ import numpy as np
 from darknet_py.errors import DarknetError
 from darknet_py.files.io import StrPath, read_bytes
 from darknet_py.media.images import IMAGE_SUFFIXES, MAX_IMAGE_BYTES, decode_image
+from darknet_py.processes.cores import usable_cores
 from darknet_py.processes.threads import prefetched_map
 from darknet_py.progress import ProgressReporter, no_progress
 
@@ -40,7 +41,7 @@ class Fingerprints:
     def of(self, images: Sequence[StrPath]) -> list[Fingerprint]:
         paths = [os.fspath(image) for image in images]
         new = [path for path in dict.fromkeys(paths) if path not in self._known]
-        results = prefetched_map(self._read, new, min(_MOST_THREADS, os.cpu_count() or 1))
+        results = prefetched_map(self._read, new, min(_MOST_THREADS, usable_cores()))
         with self._progress("Reading images", len(new)) as advance:
             for path, result in zip(new, results, strict=True):
                 self._known[path] = result

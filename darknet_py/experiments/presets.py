@@ -21,33 +21,16 @@ def detector(config: TrainConfig) -> Variants:
     def heads(*keys: str) -> list[str]:
         return [f"{head.index}.{key}" for head in plan.heads for key in keys]
 
-    extensions_off = "train_rule=darknet", "true_gradient=0"
-    baseline = plan.with_keys(
-        [
-            *("net.mosaic=0", "net.dynamic_minibatch=0", "net.auto_anchor=0"),
-            *(
-                "net.learning_rate=0.001",
-                "net.momentum=0.9",
-                "net.policy=steps",
-                "net.scales=.1,.1",
-            ),
-            f"net.steps={plan.net.usual_steps}",
-            *heads(
-                "scale_x_y=1",
-                "iou_thresh=1",
-                "label_smooth_eps=0",
-                "iou_loss=mse",
-                "iou_normalizer=0.75",
-            ),
-            *_batch_norm(plan, 1),
-            *(
-                f"{x.index}.{key}"
-                for x in plan.heads
-                for key in extensions_off
-                if key.partition("=")[0] in x.extensions()
-            ),
-        ]
-    )
+    off = ["net.mosaic=0", "net.dynamic_minibatch=0", "net.auto_anchor=0"]
+    off += ["net.learning_rate=0.001", "net.momentum=0.9"]
+    off += ["net.policy=steps", "net.scales=.1,.1", f"net.steps={plan.net.usual_steps}"]
+    for head in plan.heads:
+        keys = ["scale_x_y=1", "iou_thresh=1", "label_smooth_eps=0"]
+        keys += ["iou_loss=mse", "iou_normalizer=0.75"]
+        ours = "train_rule=darknet", "true_gradient=0"  # a stock cfg is not given these lines
+        keys += [key for key in ours if key.partition("=")[0] in head.extensions()]
+        off += [f"{head.index}.{key}" for key in keys]
+    baseline = plan.with_keys([*off, *_batch_norm(plan, 1)])
     sizes = box_sizes(load_dataset(config.data.existing("train"), plan.classes), plan)
     techniques = {
         "S": heads("scale_x_y=1.1"),
@@ -64,12 +47,7 @@ def detector(config: TrainConfig) -> Variants:
             for name in ("GIoU", "DIoU", "CIoU")
         },
     }
-    best = ("S", "M", "IT", "GA", "OA", "CIoU")
-    techniques["+".join(best)] = [key for name in best for key in techniques[name]]
-    return {
-        "baseline": baseline,
-        **{name: baseline.with_keys(keys) for name, keys in techniques.items()},
-    }
+    return _variants(baseline, techniques, ("S", "M", "IT", "GA", "OA", "CIoU"))
 
 
 def neck(config: TrainConfig) -> Variants:
@@ -124,16 +102,18 @@ def classifier(config: TrainConfig) -> Variants:
         "Mish": activation("mish"),
     }
     off = [f"net.{key}=0" for key in ("mixup", "cutmix", "mosaic", "blur", "label_smooth_eps")]
-    baseline, best = (
-        plan.with_keys([*off, *activation("leaky")]),
-        ("CutMix", "Mosaic", "LS", "Mish"),
-    )
-    for names in (best[:3], best):
-        techniques["+".join(names)] = [key for name in names for key in techniques[name]]
-    return {
-        "baseline": baseline,
-        **{name: baseline.with_keys(keys) for name, keys in techniques.items()},
-    }
+    baseline, mixture = plan.with_keys([*off, *activation("leaky")]), ("CutMix", "Mosaic", "LS")
+    return _variants(baseline, techniques, mixture, (*mixture, "Mish"))
+
+
+def _variants(
+    baseline: Plan, techniques: dict[str, list[str]], *mixtures: tuple[str, ...]
+) -> Variants:
+    """`techniques` has the overrides of each, and a mixture names several."""
+    variants = {"baseline": baseline}
+    for names in (*((name,) for name in techniques), *mixtures):
+        variants["+".join(names)] = baseline.with_keys(x for one in names for x in techniques[one])
+    return variants
 
 
 def _batch_norm(plan: Plan, kind: int) -> list[str]:
