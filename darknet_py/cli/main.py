@@ -1,7 +1,6 @@
 """The entry point. Whatever goes wrong leaves here as a short message and an exit status."""
 
 import io
-import os
 import signal
 import sys
 import traceback
@@ -16,14 +15,12 @@ from darknet_py import __version__
 from darknet_py.cli.output.terminal import SIGPIPE, complain, discard_output, say
 from darknet_py.cli.parser import GROUPS, PROGRAM, order_advice, overview, parse_arguments
 from darknet_py.errors import DarknetError, DarknetWarning, is_out_of_memory, warn
+from darknet_py.processes.environment import default_variables, short_spins
 from darknet_py.processes.gpu_driver import may_have_gpu
 from darknet_py.processes.signals import HANG_UP, handling_signals, stop_signals
 
 # OpenCV would add its own lines to our report of a damaged image or video.
 _QUIET_OPENCV = {"OPENCV_LOG_LEVEL": "SILENT", "OPENCV_FFMPEG_LOGLEVEL": "-8"}
-# torch's threads spin while they wait for each other, which on a busy machine wastes their turns.
-# A short spin costs nothing on an idle one. OpenMP reads this only as torch is imported.
-_SHORT_SPIN = {"GOMP_SPINCOUNT": "2000"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -62,11 +59,7 @@ def _run(words: list[str]) -> int:
 @contextmanager
 def _process_settings() -> Iterator[None]:
     """Sets up the environment, stdout and warnings, and puts them back for a calling program."""
-    with ExitStack() as stack:
-        defaults = _QUIET_OPENCV | ({} if "OMP_WAIT_POLICY" in os.environ else _SHORT_SPIN)
-        for name in defaults.keys() - os.environ.keys():
-            os.environ[name] = defaults[name]
-            stack.callback(os.environ.pop, name, None)
+    with default_variables(_QUIET_OPENCV), short_spins(), ExitStack() as stack:
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
                 stack.callback(stream.reconfigure, encoding=stream.encoding, errors=stream.errors)

@@ -47,6 +47,7 @@ from darknet_py.infer.runtime import Runtime
 from darknet_py.infer.stream import StreamSource, stream_detections
 from darknet_py.media.images import decode_source, image_size, source_name
 from darknet_py.media.sources import GivenImage, rereadable
+from darknet_py.processes.environment import short_spins
 from darknet_py.progress import progress_bar
 from darknet_py.projects.unlisted import warn_of_unlisted_images
 from darknet_py.tracking.lines import GivenLines
@@ -220,6 +221,7 @@ class Detector:
         return stream_detections(predictor, source, self.names, thresh, track, lines, fps, insecure)
 
     @checked
+    @short_spins()
     def train(
         self,
         data: StrPath,
@@ -272,6 +274,7 @@ class Detector:
         return result.weights
 
     @checked
+    @short_spins()
     def prune(
         self,
         data: StrPath,

@@ -1,5 +1,6 @@
 """What a run does to, and learns from, the process and the machine that it runs on."""
 
+import sys
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,15 @@ def test_a_script_without_a_main_guard_runs_once_and_keeps_its_settings(
     result = run_python("script.py")
     assert (result.out.count("started"), result.err.count("Training net on")) == (1, 1)
     assert "warning" not in result.err.lower() and "Traceback" not in result.err
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there does torch use GNU OpenMP")
+def test_training_from_python_loads_torch_with_short_spins(project, monkeypatch):
+    monkeypatch.setenv("OMP_DISPLAY_ENV", "verbose")
+    for name in ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT"):
+        monkeypatch.delenv(name, raising=False)
+    script = "import darknet_py; darknet_py.Detector('net.cfg', device='cpu').train('net.data')"
+    assert "GOMP_SPINCOUNT = '2000'" in run_python("-c", script).err
 
 
 def test_the_python_interface_leaves_the_allocator_alone(project, monkeypatch):
