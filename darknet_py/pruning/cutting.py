@@ -1,7 +1,6 @@
 """Removes channels and blocks from a model: from its cfg's own lines, and from its arrays."""
 
 import re
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
@@ -14,7 +13,7 @@ from darknet_py.cfg.layers import Convolutional, Shortcut
 from darknet_py.cfg.layers.weighted import is_depthwise
 from darknet_py.cfg.plan import Plan, parse_plan
 from darknet_py.cfg.sections import Section, apply_override, parse_sections, rewritten
-from darknet_py.errors import DarknetWarning
+from darknet_py.errors import without_warnings
 from darknet_py.pruning.structure import Block
 from darknet_py.weights.format import LayerArrays, Weights
 from darknet_py.weights.merging import references
@@ -47,8 +46,7 @@ def cut_model(model: Model[Weights], cut: Cut) -> Model[Weights]:
         for index, own in model.weights.layers.items()
         if index in places
     }
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DarknetWarning)  # they were given for the whole cfg
+    with without_warnings():  # they were given for the whole cfg
         plan = _without_blocks(_narrowed_plan(plan, cut), cut)
     return Model(plan, replace(model.weights, seen=0, layers=arrays), model.names)
 

@@ -15,7 +15,7 @@ from darknet_py.nn.device.choice import choose_compute
 from darknet_py.train.checkpoint.folder import BackupFolder
 from darknet_py.train.checkpoint.saver import RunWeights, Snapshot
 from darknet_py.train.checkpoint.start import read_start, starting_network
-from darknet_py.train.checkpoint.state import State
+from darknet_py.train.checkpoint.state import RunState
 from darknet_py.train.config import TrainConfig
 from darknet_py.train.distributed.ranks import ALONE, LostContact, Ranks
 from darknet_py.train.fast.choice import choose_fast_paths, describe_hardware
@@ -226,7 +226,7 @@ class Trainer:
     def _snapshot(self, after_error: bool = False) -> Snapshot:
         """A copy of all that a checkpoint holds, which training can no longer change."""
         self._step.discard()  # after an error, part of an iteration may have run
-        state = State(
+        state = RunState(
             self.iteration,
             self._net.max_batches,
             self._start.seed,
@@ -253,7 +253,7 @@ class Trainer:
         self._copied = RunWeights(live, average, result)
         return self._copied
 
-    def _restore(self, state: State) -> None:
+    def _restore(self, state: RunState) -> None:
         net = self._net
         self._step.restore(state.arrays)
         if state.iteration == self.iteration:  # another batch size counts iterations differently
@@ -265,11 +265,8 @@ class Trainer:
     def _describe(
         self, batch: IterationBatch, loss: float, rate: float, started: float
     ) -> Iteration:
-        seconds, total, ranks = (
-            time.perf_counter() - started,
-            self._net.max_batches,
-            self._ranks.size,
-        )
+        seconds = time.perf_counter() - started
+        total, ranks = self._net.max_batches, self._ranks.size
         seen = self.iteration * self._net.images_per_iteration
         return Iteration(
             number=self.iteration,

@@ -7,7 +7,7 @@ from darknet_py.cfg.class_names import same_classes, some_names
 from darknet_py.cfg.comparison import anchors_of
 from darknet_py.cfg.plan import Plan
 from darknet_py.files.paths import names_checkpoint
-from darknet_py.train.checkpoint.state import State
+from darknet_py.train.checkpoint.state import RunState
 from darknet_py.train.config import TrainConfig
 from darknet_py.weights.format import CURRENT_VERSION, Weights, read_seen
 from darknet_py.weights.model import Model, known_model, load_model
@@ -59,7 +59,7 @@ def earlier_model(config: TrainConfig) -> EarlierModel | None:
 
 
 def needs_new_schedule(
-    plan: Plan, weights: Weights, state: State | None, earlier: EarlierModel | None
+    plan: Plan, weights: Weights, state: RunState | None, earlier: EarlierModel | None
 ) -> bool:
     """Whether to start at iteration 0, where Darknet would go on from the weights' own."""
     net = plan.net

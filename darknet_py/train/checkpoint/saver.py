@@ -7,7 +7,7 @@ from darknet_py.cfg.plan import Plan
 from darknet_py.errors import Diverged, warn
 from darknet_py.files.io import atomic_write, make_folder
 from darknet_py.train.checkpoint.folder import BackupFolder
-from darknet_py.train.checkpoint.state import State, save_with_state
+from darknet_py.train.checkpoint.state import RunState, save_with_state
 from darknet_py.weights.format import Weights, encode_weights
 
 _LARGEST_WEIGHT = 1e6
@@ -25,7 +25,7 @@ class Snapshot(NamedTuple):
     """A run as it was after one iteration, copied into the host's memory."""
 
     weights: RunWeights
-    state: State
+    state: RunState
 
 
 class CheckpointSaver:

@@ -18,7 +18,7 @@ from darknet_py.errors import DarknetError, option, warn
 from darknet_py.nn.network import Network
 from darknet_py.train.checkpoint.continuing import EarlierModel, earlier_model, needs_new_schedule
 from darknet_py.train.checkpoint.imprinting import imprinted
-from darknet_py.train.checkpoint.state import State, read_state
+from darknet_py.train.checkpoint.state import RunState, read_state
 from darknet_py.train.config import TrainConfig
 from darknet_py.train.monitoring.events import Callback
 from darknet_py.train.preflight import require_nothing_frozen
@@ -32,7 +32,7 @@ class Start:
     """What the given weights, and any state beside them, mean for this run."""
 
     weights: Weights | None
-    state: State | None
+    state: RunState | None
     seen: int  # images that count as trained on already
     seed: int
     notes: tuple[str, ...] = ()  # what has been decided about the weights

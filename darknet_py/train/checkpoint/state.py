@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darknet_py.errors import DarknetError, warn
-from darknet_py.files.io import atomic_write, file_errors, rename_durably
+from darknet_py.files.io import LATER_VERSION, atomic_write, file_errors, rename_durably
 from darknet_py.train.fast.paths import FastPaths
 
 _VERSION = 3
@@ -27,7 +27,7 @@ Arrays = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
-class State:
+class RunState:
     """A run's position, choices and optimiser, as they were when its weights were saved."""
 
     iteration: int
@@ -40,7 +40,7 @@ class State:
     arrays: Arrays  # of the optimiser, the moving average and the history
 
 
-def save_with_state(weights: Sequence[bytes], state: State, path: Path) -> None:
+def save_with_state(weights: Sequence[bytes], state: RunState, path: Path) -> None:
     """Write the pieces of a weights file to `path`, and the state beside it.
 
     Two files cannot be replaced at once. So the state first goes to `.next-state`, then the weights
@@ -69,7 +69,7 @@ def save_with_state(weights: Sequence[bytes], state: State, path: Path) -> None:
         rename_durably(following, final)
 
 
-def read_state(weights: Path) -> State | None:
+def read_state(weights: Path) -> RunState | None:
     """The state that was saved with this very weights file, if there is one."""
     present = [path for path in _paths(weights) if path.exists()]
     for path in present:
@@ -81,7 +81,7 @@ def read_state(weights: Path) -> State | None:
     return None
 
 
-def _parsed(arrays: Arrays) -> State:
+def _parsed(arrays: Arrays) -> RunState:
     """Raises unless everything that a run will read is there."""
     facts = json.loads(arrays.pop("facts").item())
     if facts["version"] == 1:  # it has no fast paths. A CPU run in fp32 resumes without any
@@ -104,7 +104,7 @@ def _parsed(arrays: Arrays) -> State:
     )
     if not is_whole:
         raise ValueError
-    return State(*numbers, facts["compute"], paths, arrays)  # type: ignore[call-arg]
+    return RunState(*numbers, facts["compute"], paths, arrays)  # type: ignore[call-arg]
 
 
 def _paths(weights: Path) -> tuple[Path, Path]:
@@ -121,5 +121,5 @@ def _belongs(path: Path, weights: Path) -> bool:
     except _DAMAGE:
         return False
     if is_later:
-        raise DarknetError("a later darknet-py wrote it; upgrade, or move it away", path)
+        raise DarknetError(LATER_VERSION, path)
     return True
