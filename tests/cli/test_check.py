@@ -100,6 +100,19 @@ def test_small_boxes_in_large_images_get_a_tile_size_that_cures_them(darknet, pr
     assert_all_found(warnings, ["on tiles of 640, 9 of 9 boxes are too small.*tile=288"])
 
 
+@pytest.mark.parametrize(("large", "severity"), [(9, "warning"), (39, "note")])
+def test_a_few_small_boxes_are_only_noted(darknet, project, large, severity):
+    Path("image.txt").write_text("0 .5 .5 .02 .02\n" + "0 .5 .5 .3 .3\n" * large)
+    found = findings(darknet(f"{CHECK} -json"), severity)
+    assert_all_found(found, [f"1 of {large + 1} boxes are too small"])
+
+
+def test_new_anchors_are_not_advised_for_outputs_that_are_kept(darknet, project):
+    Path("image.txt").write_text("0 .5 .5 .9 .04")
+    assert_all_found(findings(darknet(f"{CHECK} -json"), "warning"), ["init -anchors"])
+    assert "-anchors" not in darknet(f"{CHECK} -set net.keep_boxes=1 -json").out
+
+
 def test_a_network_that_is_already_large_is_still_advised_to_use_tiles(darknet, project):
     write_image(Path("image.png"), np.zeros((200, 4000, 3), np.uint8))
     Path("image.txt").write_text("0 .5 .5 .0031 .1\n")

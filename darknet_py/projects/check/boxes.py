@@ -19,15 +19,15 @@ from darknet_py.errors import DarknetError, warn
 from darknet_py.projects.check.findings import CheckResult
 
 _POOR_IOU = 0.5
-_RARE_SHARE = 0.01
+_RARE_SHARE, _WORRYING_SHARE = 0.01, 0.05  # of the boxes
 _TILE_STEP = 32  # an advised tile size is a multiple of this
 # Tiles are advised for a network of at most this side. A larger one was made so for want of tiles.
 _USUAL_SIDE = 416
 _TILES_ACROSS = 2  # with fewer across an image, a larger network does the job at less cost
 
 
-def check_sizes(plan: Plan, dataset: Dataset) -> None:
-    """Warns of boxes that are too small. `dataset` has whole images, so that no seam cuts a box."""
+def check_sizes(result: CheckResult, plan: Plan, dataset: Dataset) -> None:
+    """Tells of boxes that are too small. `dataset` has whole images, so that no seam cuts a box."""
     net = plan.net
     least = net.width / max(head.grid[0] for head in plan.heads) / 2
     shortest = box_sizes(dataset, plan, uncut=True).min(axis=1)
@@ -39,12 +39,14 @@ def check_sizes(plan: Plan, dataset: Dataset) -> None:
         remedy = f"Use tiles of {tile} pixels: give init -tile {tile}, or set tile={tile} in [net]"
     on_tiles = f" on tiles of {net.tile}" if net.tile else ""
     dropped = f"Training drops the {lost} under 1 pixel. " if lost else ""
-    warn(
+    finding = DarknetError(
         f"at {net.width}x{net.height}{on_tiles}, {small} of {len(shortest)} boxes are too small: "
         f"they have a side under {least:g} pixels, half of the finest head's cell. "
         f"{dropped}{remedy}",
         net.place_of("tile" if net.tile else "width"),
     )
+    is_worrying = small > _WORRYING_SHARE * len(shortest)
+    result.add("warning" if is_worrying else "note", "small boxes", finding)
 
 
 def check_crowding(plan: Plan, samples: Dataset) -> None:
@@ -64,7 +66,9 @@ def check_anchor_fit(result: CheckResult, plan: Plan, sizes: Floats) -> None:
         f"the anchors fit with an average IoU of {iou:.1%}, and {covered:.1%} of the boxes have "
         f"one within a factor of {anchor_ratio(plan):g}"
     )
-    if not plan.net.auto_anchor and (covered < WELL_COVERED or iou < _POOR_IOU):
+    # Kept outputs have learnt their anchors, and lose far more from new ones than a fit gains.
+    may_change = not (plan.net.auto_anchor or plan.net.keep_boxes)
+    if may_change and (covered < WELL_COVERED or iou < _POOR_IOU):
         warn(f"{text}; set auto_anchor=1 in [net], or give init -anchors", place)
     else:
         result.add("note", "anchors", DarknetError(text, place))

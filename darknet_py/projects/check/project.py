@@ -185,7 +185,7 @@ class _ListChecker:
         self.result.pictures.append(str(sheet))
         for head in plan.heads:
             head.check_anchors()
-        check_sizes(plan, dataset)
+        check_sizes(self.result, plan, dataset)
         check_crowding(plan, samples)
         if plan.heads[-1].anchor_sizes and len(sizes := box_sizes(samples, plan)):
             check_anchor_fit(self.result, plan, sizes)
