@@ -40,6 +40,7 @@ class Net(Options):
     max_batches: int = key(0, "iterations to train", 0)
 
     learning_rate: float = key(0.001, "the rate before the policy scales it", 0)
+    relative_rate: bool = our_key(False, "a layer's rate follows the size of its starting weights")
     momentum: float = key(0.9, "SGD momentum", 0, 1)
     decay: float = key(0.0001, "weight decay of convolution kernels", 0)
     nesterov: bool = our_key(False, "Nesterov's form of momentum")

@@ -11,10 +11,13 @@ from torch import Tensor
 
 from darknet_py.cfg.layers import Convolutional
 from darknet_py.nn.device.compute import Compute
+from darknet_py.nn.layers.weighted import Convolution
 from darknet_py.nn.network import Network
 from darknet_py.train.checkpoint.state import Arrays
 
 _GROWTH_INTERVAL = 2000  # torch's: the steps without an overflow after which the loss scale doubles
+_USUAL_WEIGHT = 0.03  # with `relative_rate`, a kernel of this root mean square has the cfg's rate
+_MOST_RELATIVE_RATE = 16
 
 
 class _Group(NamedTuple):
@@ -24,6 +27,7 @@ class _Group(NamedTuple):
     rate_factor: float
     decays: bool
     first_update: int
+    relative_rate: str | None  # the name of a further factor among the optimiser's tensors
 
 
 class Optimizer:
@@ -45,11 +49,17 @@ class Optimizer:
             first_update = max(layer.dont_update + 1, layer.burnin_update * plan.net.burn_in)
             # Darknet's Adam serves convolutions only, and decays their biases and scales too.
             is_adam = plan.net.adam and isinstance(layer, Convolutional)
+            relative = None
+            if plan.net.relative_rate and isinstance(module, Convolution) and module.norm:
+                # It is kept with the momentum, or a resumed run would measure other weights.
+                relative = f"relative_rate/{layer.index}"
+                self.tensors[relative] = _relative_rate(module)
             for name, tensor in module.stored_tensors().items():
                 if not tensor.requires_grad:
                     continue
                 decays = is_adam or name.endswith("kernel")
-                groups[_Group(is_adam, layer.learning_rate, decays, first_update)].append(tensor)
+                group = _Group(is_adam, layer.learning_rate, decays, first_update, relative)
+                groups[group].append(tensor)
                 states[tensor] = _blank_state(tensor, is_adam)
                 self.tensors |= {f"{k}/{layer.index}/{name}": x for k, x in states[tensor].items()}
                 if name.endswith("kernel") and layer.clip:
@@ -137,6 +147,8 @@ class Optimizer:
         # Darknet multiplies the gradient by the cfg's loss_scale and divides the rate by it. That
         # cancels in SGD. Adam ignores the gradient's scale, so there the rate really falls.
         scale = net.loss_scale if group.is_adam else 1
+        if group.relative_rate:
+            rate *= self.tensors[group.relative_rate].item()
         shared = {
             "lr": rate * group.rate_factor * updates / scale,
             "weight_decay": net.decay * (group.decays and updates) / scale,
@@ -152,6 +164,16 @@ class Optimizer:
             "momentum": 1.0 if is_piling else net.momentum,
             "nesterov": net.nesterov and not is_piling,
         }
+
+
+def _relative_rate(convolution: Convolution) -> Tensor:
+    """Batch norm cancels a kernel's size, so a step counts only as a share of that.
+
+    Adam's steps are all of one size, and a trained network's first kernels are up to twenty times
+    its last. The result is on the host, so that reading it does not wait for the device.
+    """
+    size = convolution.conv.weight.detach().square().mean().sqrt().cpu()
+    return (size / _USUAL_WEIGHT).clamp(1 / _MOST_RELATIVE_RATE, _MOST_RELATIVE_RATE)
 
 
 def _blank_state(tensor: Tensor, is_adam: bool) -> dict[str, Tensor]:

@@ -196,6 +196,7 @@ class Yolo(Head):
     counters_per_class: tuple[int, ...] = key((), "boxes per class, to weigh rare classes up")
     show_details: bool = key(True, "0 reports the sum of squared deltas as the loss")
     true_gradient: bool = our_key(False, "box deltas are the IoU loss's true gradient")
+    cross_entropy: bool = our_key(False, "new_coords: scores learn by cross-entropy, as without it")
     train_rule: Style = our_key("darknet", "yolov5 takes that model's assignment and loss")
     anchor_ratio: float = our_key(4.0, "yolov5 and auto_anchor: how far a side may be off", 1)
     bias_prior: bool = our_key(False, "start the biases at the expected frequency of objects")
@@ -249,6 +250,7 @@ class GaussianYolo(Yolo):
 
     # Keys of [yolo] that Darknet does not read here.
     new_coords: bool = field(default=False)
+    cross_entropy: bool = field(default=False)
     focal_loss: bool = field(default=False)
     show_details: bool = field(default=False)
     train_rule: Style = field(default="darknet")
