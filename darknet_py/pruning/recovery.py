@@ -9,7 +9,7 @@ from darknet_py.cfg.size_note import SIZE_KEYS
 from darknet_py.data.loading.batches import DetectorBatches, MiniBatch, Request
 from darknet_py.data.loading.cache import ImageCache
 from darknet_py.experiments.trial import TrainFunction, train_or_resume
-from darknet_py.files.io import atomic_write
+from darknet_py.files.io import write_file
 from darknet_py.files.outputs import Outputs
 from darknet_py.nn.device.compute import Compute
 from darknet_py.projects.recipes import finetune
@@ -39,6 +39,7 @@ class Recovery:
         """`plan` with the recipe's training settings. The user's -set wins, even over `more`."""
         keys = [f"net.{name}={int(getattr(plan.net, name))}" for name in SIZE_KEYS]
         keys += [f"{x.index}.{k}=0" for x in plan.layers for k in _FREEZING_KEYS if getattr(x, k)]
+        keys.append("net.relative_rate=0")  # _RATE_FACTOR suits one rate for all layers
         # Layers' numbers change as blocks go. Such overrides are in the cut cfg's lines already.
         typed = [key for key in self.config.plan.overrides if not key[0].isdecimal()]
         job = replace(self.job, epochs=epochs)
@@ -79,8 +80,7 @@ class Recovery:
         interval = max(recipe.net.checkpoint_interval, 1000)
         recipe = recipe.with_keys([f"net.checkpoint_interval={interval}"])
         save_weights(model, folder / "cut.weights", Outputs(overwrite=True))
-        with atomic_write(folder / "recovery.cfg") as file:
-            file.write(recipe.text().encode())
+        write_file(folder / "recovery.cfg", recipe.text())
 
     def run(self, folder: Path, title: str) -> Model[Weights]:
         """Train a prepared stage, or what is left of it. The result has the user's own lines."""

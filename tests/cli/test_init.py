@@ -127,6 +127,7 @@ def test_the_printed_command_trains_yolov5_which_then_detects_and_exports(darkne
     output = darknet(f"init {flags}", ROOT).out
     assert "average IoU of 9" in output
     assert re.search(r"2 iterations of 4 images.* at 64x64.\nIt should take about \d+ ", output)
+    assert "For that time, yolov4-tiny suits best" in output
     darknet("", *shlex.split(output.splitlines()[-1])[1:])
     files = ROOT / "yolov5n-my_set.cfg", ROOT / "backup/yolov5n-my_set_final.weights"
     darknet("detect", *files, ROOT / "0.jpg")

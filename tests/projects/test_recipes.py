@@ -18,6 +18,7 @@ from darknet_py.projects.recipes import finetune
 from darknet_py.projects.recipes.input_size import input_size
 from darknet_py.projects.recipes.job import Job
 from darknet_py.projects.recipes.mirroring import sided_class
+from darknet_py.projects.recipes.models import suited_model, usual_seconds
 from darknet_py.train.preflight import require_trainable
 from tests.projects.datasets import Dataset
 from tests.support import edit
@@ -93,7 +94,20 @@ def test_each_kind_of_detector_gets_a_sound_cfg_that_keeps_its_network(name):
     for old, new in zip(template.heads, plan.heads, strict=True):
         assert [old.anchor_sizes[i] for i in old.mask] == [new.anchor_sizes[i] for i in new.mask]
         assert (old.scale_x_y, old.new_coords, new.random) == (new.scale_x_y, new.new_coords, 0)
+        assert new.cross_entropy == new.new_coords
     assert {i for head in plan.heads for i in head.mask} == set(range(plan.heads[0].num))
+
+
+@pytest.mark.parametrize(
+    ("name", "epochs", "suits"),
+    [("yolov4-tiny", 320, "yolov4-tiny"), ("yolov4-tiny", 3200, "yolov4"),
+     ("yolov4", 320, "yolov4"), ("yolov4", 32, "yolov4-tiny")],
+)  # fmt: skip
+def test_the_model_that_suits_is_the_largest_whose_usual_run_fits(name, epochs, suits):
+    job = Job(Sized((640, 480), [0.3]), 3, epochs, False)
+    times = usual_seconds(fitted(name, epochs=epochs), job, 100)
+    assert times[name] == pytest.approx(100 * 320 / epochs, rel=0.02)
+    assert suited_model(times, 102) == suits
 
 
 def test_a_gpu_gets_larger_batches_only_for_a_long_run_and_the_rate_follows():
@@ -190,7 +204,7 @@ def test_sided_classes_are_not_mirrored_unless_the_user_says_so(f, recipe):
 
 def test_minutes_fit_the_run_to_the_measured_speed(f):
     f.init(minutes=5, time_training=lambda *_: 0.1)
-    assert f.project.stopwatch.estimate_seconds(f.project.cfgs.plan) == pytest.approx(300, abs=1)
+    assert f.project.timer.estimate_seconds(f.project.cfgs.plan) == pytest.approx(300, abs=1)
     assert 600 < load_plan(f.project.cfg).net.max_batches < 750
     with pytest.raises(DarknetError, match="give more -minutes"):
         f.init(minutes=0.1, time_training=lambda *_: 0.1)

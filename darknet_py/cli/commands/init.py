@@ -23,6 +23,7 @@ from darknet_py.projects.check.project import check_project
 from darknet_py.projects.init.ledger import Row
 from darknet_py.projects.init.options import InitOptions
 from darknet_py.projects.init.project import NewProject, init_project
+from darknet_py.projects.recipes.models import suited_model, usual_seconds
 from darknet_py.projects.recipes.recipe import GUIDE
 from darknet_py.projects.unlisted import UNLISTED_IMAGES
 from darknet_py.weights.official import OFFICIAL_FILES, download_folder
@@ -31,7 +32,6 @@ from darknet_py.weights.official import OFFICIAL_FILES, download_folder
 _KNOWN_FINDINGS = (UNLISTED_IMAGES, EXTRA_COLUMNS, TRAINING_EXTENSION)
 _MOST_LISTED = 6
 _QUICK_SECONDS = 120  # a longer run gets advice on how to shorten it
-_TINY_FLOPS = 50_000  # for each pixel; yolov4-tiny has fewer
 
 
 def run(arguments: Namespace) -> int:
@@ -93,11 +93,11 @@ def _time_training(
 
 def _show_length(project: NewProject) -> None:
     net = project.cfgs.plan.net
-    epochs = net.max_batches * net.images_per_iteration / len(project.stopwatch.job.samples(net))
+    epochs = net.max_batches * net.images_per_iteration / len(project.timer.job.samples(net))
     iterations = f"{counted(net.max_batches, 'iteration')} of {net.batch} images"
     tiles = f" on tiles of {net.tile}" if net.tile else ""
     say(f"\nThe run: {iterations}, or {epochs:,.1f} epochs, at {net.width}x{net.height}{tiles}.")
-    if (sided := project.stopwatch.job.sided_class) and not net.flip:
+    if (sided := project.timer.job.sided_class) and not net.flip:
         say(f"Images are not mirrored, which would change {excerpt(sided)}; -set net.flip=1 does.")
     if project.cfgs.recipe is GUIDE:
         say("It follows Darknet's guide. -recipe finetune learns far more in a short run.")
@@ -105,18 +105,22 @@ def _show_length(project: NewProject) -> None:
 
 def _show_time(project: NewProject, device: str) -> None:
     plan = project.cfgs.plan
-    seconds, net = project.stopwatch.estimate_seconds(plan), plan.net
-    flops_per_pixel = sum(layer.flops for layer in plan.layers) / net.width / net.height
+    seconds = project.timer.estimate_seconds(plan)
     say(f"It should take about {_duration(seconds)} on {device}.")
     if seconds > _QUICK_SECONDS:
         ways = {
             "-minutes N": True,
             "a smaller -width and -height": True,
-            "-model yolov4-tiny": flops_per_pixel > _TINY_FLOPS,
             "-precision bf16 if this CPU has it": device == "cpu in fp32",
-            "a CUDA GPU": not project.stopwatch.job.is_on_gpu,
+            "a CUDA GPU": not project.timer.job.is_on_gpu,
         }
         say(f"Faster: {', '.join(way for way, helps in ways.items() if helps)}.")
+    has_own_model = project.earlier or project.model.source or project.model.is_branch
+    if project.cfgs.recipe is not GUIDE and not has_own_model:
+        times = usual_seconds(plan, project.timer.job, seconds)
+        each = ", or ".join(f"{_duration(x)} with -model {name}" for name, x in times.items())
+        suits = suited_model(times, seconds)
+        say(f"For that time, {suits} suits best. A run of the usual length takes about {each}.")
 
 
 def _show_training(project: NewProject, arguments: Namespace) -> None:
@@ -145,7 +149,7 @@ def _show_merging(project: NewProject) -> None:
     sizes = [word for key in project.cfgs.size_overrides for word in ("-set", key)]
     say("Then, for one model that finds the old classes and the new:")
     say(f"  {command_line('merge', base, branch, project.cfg.with_name('merged'), *sizes)}")
-    images = project.stopwatch.job.dataset
+    images = project.timer.job.dataset
     if all(len(images.truths(index)) for index in range(len(images))):
         say(
             "For fewer false alarms, put images without the new classes in a folder called "

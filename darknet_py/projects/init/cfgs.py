@@ -17,7 +17,7 @@ from darknet_py.projects.init.record import CfgRecord, InitRecord
 from darknet_py.projects.layout import Files, digest_of, holds_other_lines
 from darknet_py.projects.recipes.job import Job, iterations_for
 from darknet_py.projects.recipes.recipe import FINETUNE, GUIDE, RECIPES, Recipe
-from darknet_py.projects.recipes.run_time import Stopwatch
+from darknet_py.projects.recipes.run_time import RunTimer
 
 _SIZE = {f"net.{name}" for name in SIZE_KEYS}
 _LENGTH = "net.max_batches"
@@ -44,7 +44,7 @@ def plan_cfgs(
     record: InitRecord,
     trained: Collection[Path],
     options: InitOptions,
-    watch: Stopwatch,
+    timer: RunTimer,
 ) -> PlannedCfgs:
     """The cfg at `path` takes the `options`. The project's other cfgs only follow the dataset.
 
@@ -60,14 +60,14 @@ def plan_cfgs(
             warn(f"it is written anew, and the old one is kept as {aside.name}", path)
         known, trained = CfgRecord(digest_of(old), [], options.recipe), {*trained} - {path}
     # The chosen cfg is the record's last, so that it is the next run's default.
-    chosen, known = _fitted(path, model, known, path in trained, options, watch)
+    chosen, known = _fitted(path, model, known, path in trained, options, timer)
     records[path.name] = known._replace(source=_as_stored(model.source, path.parent))
     files[path] = chosen.text().splitlines()
     for name, other in record.cfgs.items():
         if name != path.name and (cfg := path.with_name(Path(name).name)).is_file():
             its_model = architecture_of(cfg, record)
             plan, records[name] = _fitted(
-                cfg, its_model, other, cfg in trained, InitOptions(), watch
+                cfg, its_model, other, cfg in trained, InitOptions(), timer
             )
             files[cfg] = plan.text().splitlines()
     return PlannedCfgs(chosen, RECIPES[known.recipe], files, records)
@@ -79,18 +79,18 @@ def _fitted(
     known: CfgRecord,
     is_trained: bool,
     options: InitOptions,
-    watch: Stopwatch,
+    timer: RunTimer,
 ) -> tuple[Plan, CfgRecord]:
     """A cfg that the user has not edited is written anew, with the choices of earlier runs."""
     recipe = RECIPES[known.recipe]
     if path.exists() and digest_of(read_lines(path)) != known.digest:
-        return _edited(load_plan(path), recipe, options, watch), known
+        return _edited(load_plan(path), recipe, options, timer), known
 
     chosen = _by_key([*known.overrides, *options.overrides])
     if options.epochs or options.minutes:
         chosen.pop(_LENGTH, None)
     start = model.with_all_weights() if recipe.starts_from_detector else model
-    kept = _unmirrored(watch.job)
+    kept = _unmirrored(timer.job)
     is_resized = not _SIZE.isdisjoint(_by_key({*options.overrides} - {*known.overrides}))
     if model.is_branch or (model.keeps_size and not is_resized):
         kept += size_keys_of(start.template)
@@ -98,19 +98,19 @@ def _fitted(
         kept += size_keys_of(load_plan(path))
 
     def for_epochs(epochs: float | None) -> Plan:
-        job = replace(watch.job, epochs=epochs)
+        job = replace(timer.job, epochs=epochs)
         return recipe.for_dataset(start.template, start.is_trained, job, [*kept, *chosen.values()])
 
-    epochs = _epochs(for_epochs, options, watch) or known.epochs
+    epochs = _epochs(for_epochs, options, timer) or known.epochs
     plan = for_epochs(epochs)
-    plan = with_size_note(plan.with_keys(anchors := _anchors(plan, watch.job, options)))
+    plan = with_size_note(plan.with_keys(anchors := _anchors(plan, timer.job, options)))
     overrides, digest = list((chosen | _by_key(anchors)).values()), digest_of(plan.lines)
     return plan, known._replace(digest=digest, overrides=overrides, epochs=epochs)
 
 
-def _edited(plan: Plan, recipe: Recipe, options: InitOptions, watch: Stopwatch) -> Plan:
+def _edited(plan: Plan, recipe: Recipe, options: InitOptions, timer: RunTimer) -> Plan:
     """`plan` with the class count, and with only what this run's options ask for."""
-    job, given = watch.job, _by_key(options.overrides)
+    job, given = timer.job, _by_key(options.overrides)
     if plan.classes != job.classes:
         plan = plan.with_keys([*class_keys(plan, job.classes), *recipe.class_keys(plan, job)])
     if "flip" not in plan.net.section.entries:
@@ -126,7 +126,7 @@ def _edited(plan: Plan, recipe: Recipe, options: InitOptions, watch: Stopwatch) 
         length = iterations_for(epochs, len(job.samples(plan.net)), plan.net.batch)
         return with_schedule(plan.with_keys([f"{_LENGTH}={length}"]))
 
-    if epochs := _epochs(for_epochs, options, watch):
+    if epochs := _epochs(for_epochs, options, timer):
         plan = for_epochs(epochs)
     elif _LENGTH in given:
         plan = with_schedule(plan)
@@ -138,11 +138,9 @@ def _unmirrored(job: Job) -> list[str]:
     return ["net.flip=0"] if job.sided_class else []
 
 
-def _epochs(
-    plan_for: Callable[[float], Plan], given: InitOptions, watch: Stopwatch
-) -> float | None:
+def _epochs(plan_for: Callable[[float], Plan], given: InitOptions, timer: RunTimer) -> float | None:
     """The length that -epochs or -minutes asks for."""
-    return watch.fit_epochs(60 * given.minutes, plan_for) if given.minutes else given.epochs
+    return timer.fit_epochs(60 * given.minutes, plan_for) if given.minutes else given.epochs
 
 
 def _anchors(plan: Plan, job: Job, options: InitOptions) -> list[str]:

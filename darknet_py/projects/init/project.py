@@ -32,7 +32,7 @@ from darknet_py.projects.init.record import RECORD_NAME, ImageRecord, InitRecord
 from darknet_py.projects.init.rounds import Round, latest_rounds, record_earlier_weights
 from darknet_py.projects.recipes.job import Job
 from darknet_py.projects.recipes.mirroring import sided_class
-from darknet_py.projects.recipes.run_time import Stopwatch
+from darknet_py.projects.recipes.run_time import RunTimer
 
 
 class NewProject(NamedTuple):
@@ -47,7 +47,7 @@ class NewProject(NamedTuple):
     model: Architecture
     earlier: Round | None  # the run that the next one continues
     cfgs: PlannedCfgs
-    stopwatch: Stopwatch
+    timer: RunTimer
     written: files.Written
 
 
@@ -104,8 +104,8 @@ def _init(root: Path, file: Path | None, options: InitOptions, prints: Fingerpri
     names = classes.in_project
     job = Job(training_set, len(names), None, options.is_on_gpu, sided_class(names))
     ledger = ledger_of(dataset, fates, labels)
-    stopwatch = Stopwatch(job, ledger[Fate.VALID].images, options.time_training)
-    cfgs = plan_cfgs(cfg, model, record, rounds, options, stopwatch)
+    timer = RunTimer(job, ledger[Fate.VALID].images, options.time_training)
+    cfgs = plan_cfgs(cfg, model, record, rounds, options, timer)
     planned = cfgs.files | files.plan_files(project, record, classes, dataset.images, fates)
     warn_of_losses(ledger, [Fate.UNLISTED] if choices.unlisted == "skip" else [], root)
     warn_of_unreviewed(unfit, fates)
@@ -126,7 +126,7 @@ def _init(root: Path, file: Path | None, options: InitOptions, prints: Fingerpri
     data, how = root / record.data, split.explanation
     earlier = earlier if earlier and earlier.can_continue_in(cfgs.plan, names) else None
     return NewProject(
-        dataset, classes, how, ledger, data, cfg, model, earlier, cfgs, stopwatch, written
+        dataset, classes, how, ledger, data, cfg, model, earlier, cfgs, timer, written
     )
 
 

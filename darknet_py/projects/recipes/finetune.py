@@ -42,6 +42,8 @@ policy=sgdr
 burn_in=0
 power=1
 learning_rate_min=0
+# A layer with larger weights takes larger steps, so the first layers learn as fast as the last.
+relative_rate=1
 
 # Every image once an epoch, mildly changed.
 shuffle=1
@@ -68,6 +70,10 @@ bias_prior=1
 # Crops and zooms are mild in a short run, and reach those of Darknet's guide at 60 epochs.
 jitter=0
 resize=1
+"""
+_LOGISTIC_HEAD = """\
+# Scores learn by cross-entropy, though a logistic comes before this head.
+cross_entropy=1
 """
 _CLASS_BALANCE = """\
 # Rare classes weigh more: these are the square roots of their numbers of boxes.
@@ -97,8 +103,7 @@ def for_dataset(template: Plan, is_trained: bool, job: Job, chosen: Sequence[str
 
     keys += size_keys(plan.with_keys([*keys, *chosen]), job)
     samples = job.samples(net_so_far())
-    usual = max(_EPOCHS * len(samples), _LEAST_IMAGES, _IMAGES_PER_CLASS * job.classes)
-    usual *= 1 if is_trained else _UNTRAINED_FACTOR
+    usual = usual_images(job, net_so_far()) * (1 if is_trained else _UNTRAINED_FACTOR)
     epochs = job.epochs or usual / len(samples)
     keys.append(f"net.batch={_batch(epochs * len(samples)) if job.is_on_gpu else _LEAST_BATCH}")
 
@@ -115,6 +120,11 @@ def for_dataset(template: Plan, is_trained: bool, job: Job, chosen: Sequence[str
     net = net_so_far()
     keys += [*schedule_keys(net), *_crop_keys(plan, net.max_batches * batch / len(samples))]
     return plan.with_keys([*keys, *chosen])
+
+
+def usual_images(job: Job, net: Net) -> int:
+    """How many images a trained detector sees, unless the user chooses the length."""
+    return max(_EPOCHS * len(job.samples(net)), _LEAST_IMAGES, _IMAGES_PER_CLASS * job.classes)
 
 
 def schedule_keys(net: Net) -> list[str]:
@@ -146,6 +156,7 @@ def _with_recipe_lines(template: Plan, head_lines: str) -> Plan:
         for number in {*range(options.section.place.line or 0, max(numbers.values()) + 1)} - kept:
             lines[number] = []
         own = _NET.format(width=net.width, height=net.height) if options is net else head_lines
+        own += _LOGISTIC_HEAD * getattr(options, "new_coords", False)
         lines[max(numbers.values())] += own.splitlines()
     return parse_plan(chain.from_iterable(lines), template.path)
 

@@ -21,7 +21,7 @@ _TRIAL_EPOCHS = 10  # the length from which -minutes starts its search
 
 
 @dataclass
-class Stopwatch:
+class RunTimer:
     """Times the training of one job, and keeps the last speed that it has measured."""
 
     job: Job
