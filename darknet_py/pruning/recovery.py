@@ -39,7 +39,6 @@ class Recovery:
         """`plan` with the recipe's training settings. The user's -set wins, even over `more`."""
         keys = [f"net.{name}={int(getattr(plan.net, name))}" for name in SIZE_KEYS]
         keys += [f"{x.index}.{k}=0" for x in plan.layers for k in _FREEZING_KEYS if getattr(x, k)]
-        keys.append("net.relative_rate=0")  # _RATE_FACTOR suits one rate for all layers
         # Layers' numbers change as blocks go. Such overrides are in the cut cfg's lines already.
         typed = [key for key in self.config.plan.overrides if not key[0].isdecimal()]
         job = replace(self.job, epochs=epochs)

@@ -1,6 +1,8 @@
 """The default recipe: a short run that adapts a trained detector to a small dataset.
 
-docs/recipe.md has the experiments behind these values.
+The values were chosen by short runs. In those, YOLOv5's loss and `objectness_smooth` cost about ten
+points of AP, and frozen first layers six on images unlike COCO's. Mosaic, a moving average and
+an assignment by the predicted boxes gained nothing clear.
 """
 
 import math
@@ -42,8 +44,6 @@ policy=sgdr
 burn_in=0
 power=1
 learning_rate_min=0
-# A layer with larger weights takes larger steps, so the first layers learn as fast as the last.
-relative_rate=1
 
 # Every image once an epoch, mildly changed.
 shuffle=1
