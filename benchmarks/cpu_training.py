@@ -72,7 +72,7 @@ def efficiency(precision, compiles):
     turns = Turns(1, TURNS, lambda _: peaks.append(convolution_flops(PRECISIONS[precision])))
     train(build_config("bench.data", plan, device="cpu", precision=precision), turns)
     # The backward pass has twice the forward one's arithmetic.
-    rates = [3 * 8 * sum(layer.flops for layer in plan.layers) / x for x in turns.seconds]
+    rates = [3 * 8 * plan.flops / x for x in turns.seconds]
     # Each iteration is set against the convolutions timed just before and just after it.
     share = median(2 * rate / sum(pair) for rate, pair in zip(rates, pairwise(peaks), strict=True))
     text = f"{share:.0%}: {median(rates) / 1e9:.0f} GFLOP/s against {median(peaks) / 1e9:.0f}"

@@ -90,7 +90,7 @@ def compare(name, cfg, weights, photographs, options):
         for title, settings in OURS.items()
     }
     # A small model gets more images a turn, since the CPU is slow for a moment after each pause.
-    length = int(np.clip(6e10 / sum(layer.flops for layer in plan.layers), 1, 40))
+    length = int(np.clip(6e10 / plan.flops, 1, 40))
     with ExitStack() as stack:
         if options.opencv:
             contenders["OpenCV 4"] = opencv_peer(stack, options.opencv, cfg, weights)

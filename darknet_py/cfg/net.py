@@ -142,6 +142,10 @@ class Net(Options):
         """Not always `batch`: Darknet drops what does not divide into the subdivisions."""
         return self.mini_batch * self.subdivisions
 
+    @property
+    def images_in_run(self) -> int:
+        return self.max_batches * self.images_per_iteration
+
     def iterations_done(self, seen: int) -> int:
         """A weights file counts images, so as in Darknet the result depends on the batch size."""
         return seen // self.images_per_iteration

@@ -122,6 +122,11 @@ class Plan:
         return next((x for x in reversed(self.layers) if isinstance(x, Hierarchical)), None)
 
     @property
+    def flops(self) -> int:
+        """Of one image's forward pass, counted as Darknet counts them."""
+        return sum(layer.flops for layer in self.layers)
+
+    @property
     def frozen_count(self) -> int:
         """How many leading layers `stopbackward=1` freezes, batch-norm statistics included."""
         return max((layer.index for layer in self.layers if layer.stopbackward == 1), default=0)

@@ -57,12 +57,13 @@ def _to_openvino(plan: Plan, interface: Interface, model: bytes, half: bool) -> 
         xml = Path(folder, "model.xml")
         try:
             openvino.save_model(converted, xml, compress_to_fp16=half)
-            # On a full disk its older releases save a part without a word, so only loading fails.
+            # On a full disk its older releases save a part without a word, so only reading fails.
             files = [xml.read_bytes(), xml.with_suffix(".bin").read_bytes()]
-            return files, openvino_session(files[0], weights=files[1])
+            openvino.Core().read_model(*files)
         except RuntimeError as error:
             xml.write_bytes(model)  # OpenVINO drops the system's reason, which this brings back
             raise OSError(f"OpenVINO failed with {first_line(error)}") from error
+    return files, openvino_session(files[0], weights=files[1])
 
 
 def _to_ncnn(plan: Plan, interface: Interface, model: bytes, half: bool) -> Converted:

@@ -65,6 +65,8 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit a held lock; Win
         after_in_parent=_PIL_LOCK.release,
         after_in_child=_PIL_LOCK.release,
     )
+    # Nor may it use OpenCV's thread pool, whose lock one of that pool's threads may have held.
+    os.register_at_fork(after_in_child=lambda: cv2.setNumThreads(0))
 
 
 class DecodedImage(NamedTuple):

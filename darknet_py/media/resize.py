@@ -1,7 +1,5 @@
 """Resizes an image to the network's input for inference, exactly as Darknet does."""
 
-import os
-
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -14,10 +12,6 @@ _WARP_IS_EXACT = int(cv2.__version__.split(".")[0]) >= 5
 # warpAffine needs the whole image as floats. Where that has this many times the result's pixels,
 # it is faster to convert only the rows that are sampled.
 _MAX_AREA_RATIO = 24
-
-if hasattr(os, "register_at_fork"):  # Windows does not fork
-    # A child would wait for ever for a lock that one of OpenCV's threads held at the fork.
-    os.register_at_fork(after_in_child=lambda: cv2.setNumThreads(0))
 
 
 def network_input(image: Pixels | Floats, size: Size, letter_box: bool) -> Floats:

@@ -49,7 +49,7 @@ class Recovery:
     def usual_epochs(self) -> float:
         """The length that the recipe would give this dataset."""
         net = self.recipe(self.config.plan).net
-        return net.max_batches * net.images_per_iteration / len(self.job.samples(net))
+        return net.images_in_run / len(self.job.samples(net))
 
     def epochs_in(self, seconds: float, plan: Plan) -> float:
         recipe = self.recipe(plan)

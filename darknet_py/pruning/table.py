@@ -36,7 +36,7 @@ def figures_of(predictor: Predictor, validation: ValidationSet) -> Figures:
         strict.figures[0],
         score.mean_ap,
         {x: (strict.by_class[x], float(score.average_precision[x])) for x in labelled},
-        sum(layer.flops for layer in plan.layers) / 1e9,
+        plan.flops / 1e9,
         sum(4 * value_count(layer.arrays) for layer in plan.layers) / 1e6,
     )
 

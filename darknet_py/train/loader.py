@@ -138,7 +138,7 @@ class Loader:
 
     def _default_workers(self) -> int:
         net = self._schedule.plan.net
-        if net.max_batches * net.images_per_iteration < _FEW_IMAGES:
+        if net.images_in_run < _FEW_IMAGES:
             return 0
         cores = usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", self._ranks.size))
         # On a CPU the network needs the cores far more than the loader does.

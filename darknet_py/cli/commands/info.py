@@ -34,7 +34,7 @@ def info(arguments: Namespace) -> int:
         cells = zip(row, "><<>>>>", widths, strict=True)
         say("  ".join(f"{cell:{side}{width}}" for cell, side, width in cells).rstrip())
     stored = 20 + 4 * sum(value_count(layer.arrays) for layer in plan.layers)
-    say(f"\nTotal BFLOPS {sum(layer.flops for layer in plan.layers) / 1e9:.3f}")
+    say(f"\nTotal BFLOPS {plan.flops / 1e9:.3f}")
     say(f"{sum(map(_parameters, plan.layers)):,} parameters; a weights file has {stored:,} bytes")
     return 0
 

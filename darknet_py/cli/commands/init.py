@@ -93,7 +93,7 @@ def _time_training(
 
 def _show_length(project: NewProject) -> None:
     net = project.cfgs.plan.net
-    epochs = net.max_batches * net.images_per_iteration / len(project.timer.job.samples(net))
+    epochs = net.images_in_run / len(project.timer.job.samples(net))
     iterations = f"{counted(net.max_batches, 'iteration')} of {net.batch} images"
     tiles = f" on tiles of {net.tile}" if net.tile else ""
     say(f"\nThe run: {iterations}, or {epochs:,.1f} epochs, at {net.width}x{net.height}{tiles}.")

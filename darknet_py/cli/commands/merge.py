@@ -26,7 +26,7 @@ def run(arguments: Namespace) -> int:
     say(f"Wrote {cfg}, {weights} and {names}: {old}, and then {some_names(second.names)}.")
 
     models = first, merged
-    before, after = (sum(layer.flops for layer in x.plan.layers) / 1e9 for x in models)
+    before, after = (x.plan.flops / 1e9 for x in models)
     say(f"The two share {counted(shared, 'layer')}. BFLOPs rise from {before:.1f} to {after:.1f}.")
     # The two take turns, and each one's best pass counts, so that other programs disturb less.
     timers = [pass_times(runtime_of(arguments).build(x.plan, x.weights)) for x in models]

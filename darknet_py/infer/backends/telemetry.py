@@ -6,12 +6,13 @@ release changes what these functions rely on. A library that the host program ha
 is left as it is.
 """
 
-import os
 import sys
 import threading
 from importlib import import_module
 from types import ModuleType
 from typing import Any
+
+from darknet_py.processes.environment import default_variables
 
 OPENVINO_CONVERTER = "openvino.tools.ovc"
 ONNXRUNTIME_SWITCH = "ORT_DISABLE_TELEMETRY"
@@ -41,11 +42,6 @@ def import_onnxruntime() -> ModuleType:
     """Imports ONNX Runtime with its off switch set. It reads the variable once, as it loads."""
     with _IMPORTING:
         if "onnxruntime" not in sys.modules:
-            is_users = ONNXRUNTIME_SWITCH in os.environ
-            os.environ.setdefault(ONNXRUNTIME_SWITCH, "1")
-            try:
+            with default_variables({ONNXRUNTIME_SWITCH: "1"}):
                 import_module("onnxruntime").disable_telemetry_events()  # the switch on Windows
-            finally:
-                if not is_users:
-                    del os.environ[ONNXRUNTIME_SWITCH]
     return import_module("onnxruntime")

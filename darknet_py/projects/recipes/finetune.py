@@ -118,7 +118,7 @@ def for_dataset(template: Plan, is_trained: bool, job: Job, chosen: Sequence[str
         *([] if net_so_far().tile else _room_for_boxes(plan, samples)),  # tiles keep all boxes
     ]
     net = net_so_far()
-    keys += [*schedule_keys(net), *_crop_keys(plan, net.max_batches * batch / len(samples))]
+    keys += [*schedule_keys(net), *_crop_keys(plan, net.images_in_run / len(samples))]
     return plan.with_keys([*keys, *chosen])
 
 

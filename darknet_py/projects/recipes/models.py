@@ -14,7 +14,7 @@ def usual_seconds(plan: Plan, job: Job, seconds: float) -> dict[str, float]:
     It goes by their arithmetic, since timing a large model would itself be slow.
     """
     net = plan.net
-    runs = usual_images(job, net) / (net.max_batches * net.images_per_iteration)
+    runs = usual_images(job, net) / net.images_in_run
     scale = seconds * runs / _flops_per_pixel(plan)
     return {name: scale * _flops_per_pixel(load_plan(bundled_cfg(name))) for name in _MODELS}
 
@@ -25,4 +25,4 @@ def suited_model(times: dict[str, float], seconds: float) -> str:
 
 
 def _flops_per_pixel(plan: Plan) -> float:
-    return sum(layer.flops for layer in plan.layers) / plan.net.width / plan.net.height
+    return plan.flops / plan.net.width / plan.net.height

@@ -33,7 +33,7 @@ class RunTimer:
         """The whole run of `plan`, with -map."""
         if not self._seconds_per_image:
             self._measure(plan, _SECONDS_TO_ESTIMATE)
-        images = plan.net.max_batches * plan.net.images_per_iteration
+        images = plan.net.images_in_run
         return images * self._seconds_per_image + self._overhead(plan)
 
     def fit_epochs(self, seconds: float, plan_for: Callable[[float], Plan]) -> float:

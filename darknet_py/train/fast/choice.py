@@ -90,7 +90,7 @@ def choose_fast_paths(
 def _plain_seconds(plan: Plan, hardware: Hardware) -> float:
     """Of one plain step, in which the device or the host may be the slower."""
     # The backward pass has twice the forward one's arithmetic.
-    device = 3 * plan.net.mini_batch * sum(x.flops for x in plan.layers) / hardware.flops
+    device = 3 * plan.net.mini_batch * plan.flops / hardware.flops
     return plan.net.subdivisions * max(device, _HOST_SECONDS_PER_LAYER * len(plan.layers))
 
 
