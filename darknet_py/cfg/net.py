@@ -40,14 +40,16 @@ class Net(Options):
     max_batches: int = key(0, "iterations to train", 0)
 
     learning_rate: float = key(0.001, "the rate before the policy scales it", 0)
-    relative_rate: bool = our_key(False, "a layer's rate follows the size of its starting weights")
-    momentum: float = key(0.9, "SGD momentum", 0, 1)
+    momentum: float = key(0.9, "of SGD and Muon", 0, 1)
     decay: float = key(0.0001, "weight decay of convolution kernels", 0)
     nesterov: bool = our_key(False, "Nesterov's form of momentum")
     adam: bool = key(False, "train convolutions with Adam")
     b1: float = key(0.9, "Adam: inertia of the mean", 0, 0.999999)
     b2: float = key(0.999, "Adam: inertia of the variance", 0, 0.999999)
     eps: float = key(1e-6, "Adam: added to the root of the variance", 1e-30)
+    muon: float = our_key(
+        0.0, "kernels before a batch norm learn by Muon, at this times the rate", 0
+    )
     loss_scale: float = key(1.0, "divides Adam's rate and multiplies the adversarial step", 1e-6)
     ema_alpha: float = key(0.0, "keep a moving average of the weights with this inertia", 0, 1)
     ema_kind: Style = our_key("darknet", "yolov5 averages from the start, and saves the average")

@@ -22,6 +22,7 @@ _STARTS = 8
 _MUTATIONS = 1000
 _MEASURED_IMAGES = 5000  # whose own sizes are read, where the boxes' sizes depend on them
 WELL_COVERED = 0.98  # a `coverage` below this calls for new anchors
+MOST_TOO_SMALL = 0.05  # with a greater share of boxes under the `least_side`, a network does badly
 _BOXES_PER_START = 10_000
 
 
@@ -67,6 +68,11 @@ def box_sizes(dataset: Dataset, plan: Plan, uncut: bool = False) -> Floats:
         shown = letterboxed_size(view, size) if net.letter_box else size
         parts.append(shares * np.divide(whole, view) * shown)
     return np.concatenate(parts, dtype=np.float32)
+
+
+def least_side(plan: Plan) -> float:
+    """The pixels that a box needs on its shorter side: half of the finest head's cell."""
+    return plan.net.width / max(head.grid[0] for head in plan.heads) / 2
 
 
 def measured_boxes(dataset: Dataset) -> Iterator[tuple[Floats, Size]]:

@@ -106,6 +106,11 @@ def rows_at(table: Tensor, index: Tensor) -> Tensor:
     return table.gather(1, index[..., None].expand(-1, -1, table.shape[2]))
 
 
+def cross_entropy(p: Tensor, wanted: Tensor) -> Tensor:
+    """On probabilities, since with `new_coords` the cfg's convolution has applied the logistic."""
+    return -(wanted * (p + 1e-20).log() + (1 - wanted) * (1 - p + 1e-20).log())
+
+
 def focal_factor(p: Tensor) -> Tensor:
     """What `focal_loss` multiplies the class deltas by, given the true class's probability."""
     return 0.5 * (1 - p) * (1 - p - 2 * p * (p + 1e-15).log())

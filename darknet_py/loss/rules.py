@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from darknet_py.cfg import layers
 from darknet_py.cfg.plan import Plan
 from darknet_py.errors import DarknetError
+from darknet_py.loss.aligned import AlignedHead, aligned_deltas
 from darknet_py.loss.gaussian import GaussianDelta
 from darknet_py.loss.matches import HeadDelta
 from darknet_py.loss.mining import hardest_only
@@ -37,6 +38,8 @@ def head_delta(
 ) -> HeadDelta[Any]:
     if isinstance(head, layers.Yolo) and head.train_rule == "yolov5":
         return Yolov5Delta(head, images_per_iteration)
+    if isinstance(head, layers.Yolo) and head.train_rule == "aligned":
+        return AlignedHead(head)
     return _HEAD_DELTAS[type(head)](head, fused)
 
 
@@ -55,9 +58,12 @@ class DetectorRule(nn.Module):
     def forward(
         self, outputs: Sequence[Tensor], truths: Tensor, size: Size, seen: Tensor | None = None
     ) -> Deltas:
+        raws = dict(zip(self._rules, outputs, strict=True))
+        aligned = {rule: raw for rule, raw in raws.items() if isinstance(rule, AlignedHead)}
+        shared = aligned_deltas(aligned, truths, size) if aligned else {}
         deltas, costs = [], []
-        for rule, raw in zip(self._rules, outputs, strict=True):
-            delta, cost = rule(raw, truths, size, seen)
+        for rule, raw in raws.items():
+            delta, cost = shared[rule] if rule in shared else rule(raw, truths, size, seen)
             deltas.append(delta if rule.weight == 1 else delta * rule.weight)
             costs.append(cost)
         if self._hard_examples:

@@ -12,7 +12,6 @@ from darknet_py.media.images import Size
 from darknet_py.nn.module import size_of
 
 _CLASS_PRESENT = 0.25  # a slot with no class above this is background whatever it overlaps
-_LEAST_SLOPE = 1e-12
 
 
 class YoloDelta(HeadDelta[Yolo]):
@@ -66,11 +65,6 @@ class YoloDelta(HeadDelta[Yolo]):
         self._add_boxes(delta, preceded_by(above_truth_thresh), grid, size)
         delta = delta[:, :-1]
         cost = self._cost(delta, anchored, seen)
-        if self.layer.new_coords and self.layer.cross_entropy:
-            # The backward pass multiplies these by the slope of the logistic before the head, so
-            # an object that scores near 0 would hardly be learnt. This cancels that slope.
-            scores = outputs[..., self._objectness :]
-            delta[..., self._objectness :] /= (scores * (1 - scores)).clamp(min=_LEAST_SLOPE)
         return self.head.from_slots(delta, raw), cost
 
     def _background(self, outputs: Tensor, best_iou: Tensor, fit: Tensor) -> Tensor:

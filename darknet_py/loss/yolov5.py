@@ -6,7 +6,7 @@ from torch import Tensor
 from darknet_py.cfg.layers.heads import FIRST_CLASS, OBJECTNESS, Yolo
 from darknet_py.loss.assignment import Pairs, indices
 from darknet_py.loss.iou import exact_overlap
-from darknet_py.loss.matches import HeadDelta, mini_batch_totals
+from darknet_py.loss.matches import HeadDelta, cross_entropy, mini_batch_totals
 from darknet_py.media.images import Size
 from darknet_py.nn.module import size_of
 
@@ -46,13 +46,13 @@ class Yolov5Delta(HeadDelta[Yolo]):
 
         wanted = fit.new_zeros(len(raw), outputs.shape[1] + 1)
         wanted = wanted.scatter_reduce(1, matches.target, fit.detach(), "amax")
-        objectness = _cross_entropy(outputs[..., OBJECTNESS], wanted[:, :-1]).mean()
+        objectness = cross_entropy(outputs[..., OBJECTNESS], wanted[:, :-1]).mean()
         loss = loss + layer.obj_normalizer * size[0] * size[1] / 640**2 * objectness
 
         if layer.classes > 1:
             is_own = matches.class_id[..., None] == indices(layer.classes, raw)
             wanted = is_own * (1 - layer.label_smooth_eps) + layer.label_smooth_eps / 2
-            classes = _cross_entropy(matches.outputs[..., FIRST_CLASS:], wanted).mean(-1)
+            classes = cross_entropy(matches.outputs[..., FIRST_CLASS:], wanted).mean(-1)
             loss = loss + layer.cls_normalizer * layer.classes / 80 * (share * classes).sum()
         return loss
 
@@ -75,8 +75,3 @@ class Yolov5Delta(HeadDelta[Yolo]):
         truth = indices(truths.shape[1], truths)[:, None, None].expand_as(slot)
         active = usable[..., None] & fits[:, :, None]
         return Pairs(slot.flatten(1), truth.flatten(1), active.flatten(1))
-
-
-def _cross_entropy(p: Tensor, wanted: Tensor) -> Tensor:
-    # On probabilities, since the cfg's convolution applies the logistic for Darknet's sake.
-    return -(wanted * (p + 1e-20).log() + (1 - wanted) * (1 - p + 1e-20).log())

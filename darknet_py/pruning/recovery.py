@@ -20,7 +20,7 @@ from darknet_py.train.speed import seconds_per_image
 from darknet_py.weights.format import Weights
 from darknet_py.weights.model import Model, load_model, save_weights
 
-_RATE_FACTOR = 3  # on the recipe's rate, which is meant to preserve what a network knows
+_RATE_FACTOR = 1.5  # on the recipe's rate, which is meant to preserve what a network knows
 _SECONDS_TO_MEASURE = 2
 # A cut disturbs every layer, so none stays frozen.
 _FREEZING_KEYS = ("stopbackward", "onlyforward", "dont_update", "burnin_update", "train_only_bn")

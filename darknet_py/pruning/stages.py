@@ -30,9 +30,9 @@ from darknet_py.weights.format import Weights
 from darknet_py.weights.model import Model, claim_model, model_stem, save_model
 
 _STAGE_SPEEDUP = 1.45  # at most, over the stage before
-_LENGTH = 4  # of all stages together, in the recipe's runs
+_LENGTH = 3  # of all stages together, in the recipe's runs
 _SHORT_SHARE, _LEAST_LAST_SHARE = 0.06, 0.7  # of the training, for an early stage and the last
-_SEARCH_SHARE = 1 / 4  # of the training, for each stage of a search
+_SEARCH_SHARE = 1 / 3  # of the training, for each stage of a search
 _CLOSING_SECONDS = 10  # to start and save the last stage, and to time its result
 _TIMED_STAGES = 6  # among which a search shares its minutes
 _TIMED_IMAGES = 6

@@ -1,9 +1,9 @@
-"""Darknet's update, with its per-layer keys, on top of torch's SGD and Adam."""
+"""Darknet's update, with its per-layer keys, on top of torch's SGD and Adam, and Muon."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -13,21 +13,21 @@ from darknet_py.cfg.layers import Convolutional
 from darknet_py.nn.device.compute import Compute
 from darknet_py.nn.layers.weighted import Convolution
 from darknet_py.nn.network import Network
+from darknet_py.train import muon
 from darknet_py.train.checkpoint.state import Arrays
 
 _GROWTH_INTERVAL = 2000  # torch's: the steps without an overflow after which the loss scale doubles
-_USUAL_WEIGHT = 0.03  # with `relative_rate`, a kernel of this root mean square has the cfg's rate
-_MOST_RELATIVE_RATE = 16
+
+_Method = Literal["sgd", "adam", "muon"]
 
 
 class _Group(NamedTuple):
     """What the parameters of one of torch's parameter groups have in common."""
 
-    is_adam: bool
+    method: _Method
     rate_factor: float
     decays: bool
     first_update: int
-    relative_rate: str | None  # the name of a further factor among the optimiser's tensors
 
 
 class Optimizer:
@@ -49,30 +49,26 @@ class Optimizer:
             first_update = max(layer.dont_update + 1, layer.burnin_update * plan.net.burn_in)
             # Darknet's Adam serves convolutions only, and decays their biases and scales too.
             is_adam = plan.net.adam and isinstance(layer, Convolutional)
-            relative = None
-            if plan.net.relative_rate and isinstance(module, Convolution) and module.norm:
-                # It is kept with the momentum, or a resumed run would measure other weights.
-                relative = f"relative_rate/{layer.index}"
-                self.tensors[relative] = _relative_rate(module)
+            is_muon = plan.net.muon and isinstance(module, Convolution) and module.norm
             for name, tensor in module.stored_tensors().items():
                 if not tensor.requires_grad:
                     continue
                 decays = is_adam or name.endswith("kernel")
-                group = _Group(is_adam, layer.learning_rate, decays, first_update, relative)
-                groups[group].append(tensor)
-                states[tensor] = _blank_state(tensor, is_adam)
+                method: _Method = "adam" if is_adam else "sgd"
+                method = "muon" if is_muon and name == "kernel" else method
+                groups[_Group(method, layer.learning_rate, decays, first_update)].append(tensor)
+                states[tensor] = _blank_state(tensor, method)
                 self.tensors |= {f"{k}/{layer.index}/{name}": x for k, x in states[tensor].items()}
                 if name.endswith("kernel") and layer.clip:
                     self._clipped.append((tensor, layer.clip, first_update))
 
         self.gradients = _share_one_gradient_buffer(list(states), compute.device)
-        fused = compute.device.type in ("cpu", "cuda")
         self._optimizers: list[torch.optim.Optimizer] = []
-        for is_adam, kind in ((False, torch.optim.SGD), (True, torch.optim.Adam)):
-            if own := [group for group in groups if group.is_adam == is_adam]:
-                parameters = [{"params": groups[group], "group": group} for group in own]
-                self._optimizers.append(kind(parameters, fused=fused, foreach=not fused))
-                self._optimizers[-1].state.update({x: states[x] for g in own for x in groups[g]})
+        for method in dict.fromkeys(group.method for group in groups):
+            own = [group for group in groups if group.method == method]
+            parameters = [{"params": groups[group], "group": group} for group in own]
+            self._optimizers.append(_optimizer(method, parameters, compute.device))
+            self._optimizers[-1].state.update({x: states[x] for g in own for x in groups[g]})
         is_scaled = compute.dtype == torch.float16 and bool(states)
         self._scaler = torch.amp.GradScaler(compute.device.type, 2.0**10, enabled=is_scaled)
         # What gradients must be multiplied by. It stays at one address, for CUDA graphs to read.
@@ -146,14 +142,15 @@ class Optimizer:
         net, updates = self._net, iteration >= group.first_update
         # Darknet multiplies the gradient by the cfg's loss_scale and divides the rate by it. That
         # cancels in SGD. Adam ignores the gradient's scale, so there the rate really falls.
-        scale = net.loss_scale if group.is_adam else 1
-        if group.relative_rate:
-            rate *= self.tensors[group.relative_rate].item()
+        scale = net.loss_scale if group.method == "adam" else 1
+        rate *= net.muon if group.method == "muon" else 1
         shared = {
             "lr": rate * group.rate_factor * updates / scale,
             "weight_decay": net.decay * (group.decays and updates) / scale,
         }
-        if group.is_adam:
+        if group.method == "muon":
+            return {**shared, "momentum": net.momentum}
+        if group.method == "adam":
             # Darknet's Adam works on the sum over the images, and ours on their mean.
             eps = net.eps / net.images_per_iteration / scale
             return {**shared, "betas": (net.b1, net.b2), "eps": eps}
@@ -166,18 +163,20 @@ class Optimizer:
         }
 
 
-def _relative_rate(convolution: Convolution) -> Tensor:
-    """Batch norm cancels a kernel's size, so a step counts only as a share of that.
+def _optimizer(
+    method: _Method, groups: list[dict[str, Any]], device: torch.device
+) -> torch.optim.Optimizer:
+    if method == "muon":
+        return muon.Muon(groups)
+    kind = torch.optim.Adam if method == "adam" else torch.optim.SGD
+    fused = device.type in ("cpu", "cuda")
+    return kind(groups, fused=fused, foreach=not fused)
 
-    Adam's steps are all of one size, and a trained network's first kernels are up to twenty times
-    its last. The result is on the host, so that reading it does not wait for the device.
-    """
-    size = convolution.conv.weight.detach().square().mean().sqrt().cpu()
-    return (size / _USUAL_WEIGHT).clamp(1 / _MOST_RELATIVE_RATE, _MOST_RELATIVE_RATE)
 
-
-def _blank_state(tensor: Tensor, is_adam: bool) -> dict[str, Tensor]:
-    if not is_adam:
+def _blank_state(tensor: Tensor, method: _Method) -> dict[str, Tensor]:
+    if method == "muon":
+        return muon.blank_state(tensor)
+    if method == "sgd":
         return {"momentum_buffer": torch.zeros_like(tensor)}
     step = torch.zeros((), device=tensor.device if tensor.is_cuda else "cpu")
     return {

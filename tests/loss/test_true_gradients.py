@@ -126,15 +126,3 @@ def test_a_loop_of_ones_own_with_the_loss_object_trains_as_darknet_does(project)
     assert criterion(network(images), [[], []], images).isfinite()
     with pytest.raises(DarknetError, match="a label is a class below 3"):
         criterion(network(images), [[[7, 0.5, 0.5, 0.1, 0.1]]] * 2, images)
-
-
-def test_cross_entropy_gives_a_logistic_head_the_score_deltas_of_a_linear_one():
-    generator = torch.Generator().manual_seed(0)
-    logits = (4 * torch.randn(1, 16, 4, 6, generator=generator)).requires_grad_()
-    truths, keys = torch.tensor([[[0.4, 0.6, 0.5, 0.6, 1]]]), "iou_loss=ciou ignore_thresh=1"
-    expected, _ = rule_of(keys)(logits, truths, SIZE)
-    delta, _ = rule_of(f"{keys} new_coords=1 cross_entropy=1")(logits.sigmoid(), truths, SIZE)
-    [got] = torch.autograd.grad(logits.sigmoid(), logits, delta)
-    got, expected = (x.unflatten(1, (2, 8))[:, :, 4:] for x in (got, expected))
-    assert expected[:, :, 1:].any()
-    assert torch.allclose(got, expected, atol=1e-6)

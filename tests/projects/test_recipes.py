@@ -12,6 +12,8 @@ from darknet_py import DarknetError
 from darknet_py.cfg.lint import warn_of_doubtful_lines
 from darknet_py.cfg.plan import load_plan
 from darknet_py.data import dataset
+from darknet_py.projects.check.boxes import check_sizes
+from darknet_py.projects.check.findings import CheckResult
 from darknet_py.projects.init.architectures import load_architecture
 from darknet_py.projects.init.record import RECORD_NAME
 from darknet_py.projects.recipes import finetune
@@ -85,6 +87,35 @@ def test_any_dataset_gets_a_size_that_fits_the_network(size, side, stride):
     assert 150**2 < width * height < 750**2
 
 
+@pytest.mark.parametrize(
+    ("name", "side", "size"),
+    [("yolov4-tiny", 0.03, 320), ("yolov4-tiny", 0.018, 448), ("yolov5n", 0.018, 320),
+     ("yolov4-tiny", 0.002, 640)],
+)  # fmt: skip
+def test_small_images_are_enlarged_until_the_finest_head_can_take_their_boxes(name, side, size):
+    data, result = Sized((320, 320), [side]), CheckResult()
+    plan = fitted(name, data)
+    check_sizes(result, plan, data)
+    assert (plan.net.width, plan.net.height) == (size, size)
+    assert result.count("warning") == (size == 640)
+    assert fitted(name, data, chosen=["net.width=320"]).net.height == 320
+
+
+def test_few_boxes_get_a_lower_rate_and_a_deep_network_smaller_steps():
+    rates = [
+        fitted(data=Sized((640, 480), [0.3], n)).net.learning_rate for n in (9, 375, 1500, 3000)
+    ]
+    assert rates == [0.0007, 0.001, 0.002, 0.002]
+    assert [fitted(x).net.muon for x in ("yolov4-tiny", "yolov5n", "yolov4")] == [3.1, 1.8, 1.3]
+    assert not fitted(chosen=["net.adam=0"]).net.muon
+
+
+def test_a_trained_models_own_rates_for_its_outputs_give_way_to_the_recipes():
+    job = Job(Sized((640, 480), [0.3]), 3, None, False)
+    plan = finetune.for_dataset(fitted(chosen=["29.learning_rate=2"]), True, job, [])
+    assert {layer.learning_rate for layer in plan.layers} == {1}
+
+
 @pytest.mark.parametrize("name", DETECTORS)
 def test_each_kind_of_detector_gets_a_sound_cfg_that_keeps_its_network(name):
     template, plan = load_architecture(name).with_all_weights().template, fitted(name)
@@ -94,7 +125,7 @@ def test_each_kind_of_detector_gets_a_sound_cfg_that_keeps_its_network(name):
     for old, new in zip(template.heads, plan.heads, strict=True):
         assert [old.anchor_sizes[i] for i in old.mask] == [new.anchor_sizes[i] for i in new.mask]
         assert (old.scale_x_y, old.new_coords, new.random) == (new.scale_x_y, new.new_coords, 0)
-        assert new.cross_entropy == new.new_coords
+        assert (new.train_rule == "aligned") == new.new_coords
     assert {i for head in plan.heads for i in head.mask} == set(range(plan.heads[0].num))
 
 

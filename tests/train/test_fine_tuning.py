@@ -64,7 +64,7 @@ def test_precise_statistics_are_those_of_the_images_and_frozen_layers_keep_their
 def test_a_run_with_all_the_keys_scores_at_its_interval_and_resumes_exactly(darknet, project):
     # The adversarial step reads the running statistics, which `_last` no longer holds.
     keys = "precise_bn=4", "shuffle=1", "checkpoint_interval=5", "adversarial_lr=1", "exposure=2"
-    flags = " ".join(f"-set net.{key}" for key in (*keys, "relative_rate=1")) + " -map"
+    flags = " ".join(f"-set net.{key}" for key in (*keys, "muon=4")) + " -map"
     final, last = Path("backup/net_final.weights"), Path("backup/net_last.weights")
     assert darknet(f"{TRAIN} start.weights {flags}").out.count("mean average precision") == 3
     expected = final.read_bytes()

@@ -6,7 +6,7 @@ from darknet_py.cfg.plan import load_plan
 from darknet_py.nn.device.compute import Compute
 from darknet_py.train.loader import IterationBatch
 from darknet_py.train.step import TrainStep
-from tests.support import DEVICES, recordings
+from tests.support import recordings
 from tests.train.steps import CPU, DECAY, META, RATE, batch_of, history, iterate, step_of
 
 
@@ -30,8 +30,12 @@ def test_a_whole_step_never_reads_a_value_on_the_host(path):
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
-def test_a_step_on_cuda_does_not_synchronise(dtype):
-    step, batch = step_of(compute=Compute(torch.device("cuda:0"), dtype)), batch_of()
+@pytest.mark.parametrize("muon", [0, 3])
+def test_a_step_on_cuda_does_not_synchronise(dtype, muon):
+    step, batch = (
+        step_of(f"net.muon={muon}", compute=Compute(torch.device("cuda:0"), dtype)),
+        batch_of(),
+    )
     batch = IterationBatch(batch.images.cuda(), batch.truths.cuda(), batch.truth_counts)
     iterate(step, 1, batch)
     torch.cuda.set_sync_debug_mode("error")
@@ -124,15 +128,3 @@ def test_a_gradient_that_is_not_finite_is_dropped():
     kernel.register_hook(lambda gradient: gradient / 0)
     iterate(step, 1, batch_of())
     assert kernel.isfinite().all()
-
-
-@pytest.mark.parametrize("device", DEVICES)
-def test_a_relative_rate_moves_each_normalised_kernel_by_the_same_share_of_its_size(device):
-    keys = "net.adam=1", "net.decay=0", "net.relative_rate=1"
-    before, after = history(*keys, compute=Compute(torch.device(device)))
-    pairs = [(old, new) for old, new in zip(before, after, strict=True) if "kernel" in old]
-    assert {"scale" in old for old, _ in pairs} == {False, True}
-    for old, new in pairs:
-        size = old["kernel"].square().mean().sqrt().item() if "scale" in old else 0.03
-        step = (new["kernel"] - old["kernel"]).abs().max().item()  # Adam's first is its rate
-        assert step == pytest.approx(RATE * size / 0.03, rel=0.01)

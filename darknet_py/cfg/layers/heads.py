@@ -8,10 +8,10 @@ from typing import ClassVar, Literal
 from darknet_py.cfg.keys import Derived, key, our_key
 from darknet_py.cfg.layer import Layer
 from darknet_py.cfg.layers.weighted import Convolutional
-from darknet_py.cfg.net import Style
 from darknet_py.errors import DarknetError
 
 IouKind = Literal["iou", "giou", "diou", "ciou"]
+TrainRule = Literal["darknet", "yolov5", "aligned"]
 NmsKind = Literal["default", "greedynms", "diounms", "cornersnms", "softnms"]
 
 # A decoded row is x, y, w, h, objectness, then one value per class.
@@ -196,14 +196,13 @@ class Yolo(Head):
     counters_per_class: tuple[int, ...] = key((), "boxes per class, to weigh rare classes up")
     show_details: bool = key(True, "0 reports the sum of squared deltas as the loss")
     true_gradient: bool = our_key(False, "box deltas are the IoU loss's true gradient")
-    cross_entropy: bool = our_key(False, "new_coords: scores learn by cross-entropy, as without it")
-    train_rule: Style = our_key("darknet", "yolov5 takes that model's assignment and loss")
+    train_rule: TrainRule = our_key("darknet", "which assignment and loss train the head")
     anchor_ratio: float = our_key(4.0, "yolov5 and auto_anchor: how far a side may be off", 1)
     bias_prior: bool = our_key(False, "start the biases at the expected frequency of objects")
 
     def check(self, earlier: Sequence[Layer]) -> None:
         super().check(earlier)
-        if self.iou_loss == "mse" and (self.true_gradient or self.train_rule == "yolov5"):
+        if self.iou_loss == "mse" and (self.true_gradient or self.train_rule != "darknet"):
             name = "true_gradient" if self.true_gradient else "train_rule"
             raise DarknetError(
                 f"{name} needs iou_loss=iou, giou, diou or ciou", self.place_of(name)
@@ -250,10 +249,9 @@ class GaussianYolo(Yolo):
 
     # Keys of [yolo] that Darknet does not read here.
     new_coords: bool = field(default=False)
-    cross_entropy: bool = field(default=False)
     focal_loss: bool = field(default=False)
     show_details: bool = field(default=False)
-    train_rule: Style = field(default="darknet")
+    train_rule: TrainRule = field(default="darknet")
 
     uc_normalizer: float = key(1.0, "weight of the uncertainties' deltas")
     yolo_point: Literal["center", "left_top", "right_bottom"] = key(

@@ -6,12 +6,14 @@ from darknet_py.boxes.geometry import Floats
 from darknet_py.cfg.net import Net
 from darknet_py.cfg.plan import Plan
 from darknet_py.data.anchors import (
+    MOST_TOO_SMALL,
     WELL_COVERED,
     anchor_ratio,
     anchors_in_use,
     box_sizes,
     coverage,
     fit,
+    least_side,
     measured_boxes,
 )
 from darknet_py.data.dataset import Dataset
@@ -19,7 +21,7 @@ from darknet_py.errors import DarknetError, warn
 from darknet_py.projects.check.findings import CheckResult
 
 _POOR_IOU = 0.5
-_RARE_SHARE, _WORRYING_SHARE = 0.01, 0.05  # of the boxes
+_RARE_SHARE = 0.01  # of the boxes
 _TILE_STEP = 32  # an advised tile size is a multiple of this
 # Tiles are advised for a network of at most this side. A larger one was made so for want of tiles.
 _USUAL_SIDE = 416
@@ -28,8 +30,7 @@ _TILES_ACROSS = 2  # with fewer across an image, a larger network does the job a
 
 def check_sizes(result: CheckResult, plan: Plan, dataset: Dataset) -> None:
     """Tells of boxes that are too small. `dataset` has whole images, so that no seam cuts a box."""
-    net = plan.net
-    least = net.width / max(head.grid[0] for head in plan.heads) / 2
+    net, least = plan.net, least_side(plan)
     shortest = box_sizes(dataset, plan, uncut=True).min(axis=1)
     lost, small = np.count_nonzero(shortest < 1), np.count_nonzero(shortest < least)
     if not (lost or small > _RARE_SHARE * len(shortest)):
@@ -45,7 +46,7 @@ def check_sizes(result: CheckResult, plan: Plan, dataset: Dataset) -> None:
         f"{dropped}{remedy}",
         net.place_of("tile" if net.tile else "width"),
     )
-    is_worrying = small > _WORRYING_SHARE * len(shortest)
+    is_worrying = small > MOST_TOO_SMALL * len(shortest)
     result.add("warning" if is_worrying else "note", "small boxes", finding)
 
 

@@ -2,7 +2,8 @@
 
 The values were chosen by short runs. In those, YOLOv5's loss and `objectness_smooth` cost about ten
 points of AP, and frozen first layers six on images unlike COCO's. Mosaic, a moving average and
-an assignment by the predicted boxes gained nothing clear.
+class outputs blended from COCO's gained nothing clear. Assignment by the predictions gained
+yolov5n two points of mAP, and lost yolov4-tiny three.
 """
 
 import math
@@ -13,11 +14,16 @@ from itertools import chain
 import numpy as np
 
 from darknet_py.cfg.class_count import class_keys
+from darknet_py.cfg.layers import Convolutional
 from darknet_py.cfg.net import Net
 from darknet_py.cfg.plan import Plan, parse_plan
 from darknet_py.data.dataset import Dataset
 from darknet_py.data.labels import CLASS
-from darknet_py.projects.recipes.input_size import input_size, largest_stride
+from darknet_py.projects.recipes.input_size import (
+    enlarged_for_small_boxes,
+    input_size,
+    largest_stride,
+)
 from darknet_py.projects.recipes.job import Job, iterations_for, subdivisions_for
 
 # A template's lines that stay, besides those that say what its weights mean.
@@ -35,7 +41,9 @@ max_batches=1
 # From weights for other classes, keep all but the classes' own outputs.
 keep_boxes=1
 
-# Adam. The rate rises in a straight line during burn_in, and then falls along half a cosine.
+# Muon for the kernels before a batch norm, and Adam for the rest. Few boxes get a lower rate.
+# It rises in a straight line during burn_in, and then falls along half a cosine.
+muon=1
 adam=1
 b2=0.99
 decay=0
@@ -59,29 +67,35 @@ precise_bn=64
 # Choose _best by AP from IoU 0.5 to 0.95, which goes on rising while boxes get tighter.
 best_by=strict
 """
-_HEAD = """\
+_BY_ANCHORS = """\
 # The true gradient of the CIoU loss, for every anchor that fits a box fairly.
 iou_loss=ciou
 true_gradient=1
 iou_normalizer=3
 iou_thresh=0.213
 ignore_thresh=0.7
+"""
+_BY_PREDICTIONS = """\
+# A box trains the slots that predict it best, and objectness learns how well they do.
+train_rule=aligned
+iou_loss=ciou
+iou_normalizer=2
+cls_normalizer=0.5
+"""
+_HEAD = """\
 bias_prior=1
 # Crops and zooms are mild in a short run, and reach those of Darknet's guide at 60 epochs.
 jitter=0
 resize=1
-"""
-_LOGISTIC_HEAD = """\
-# Scores learn by cross-entropy, though a logistic comes before this head.
-cross_entropy=1
 """
 _CLASS_BALANCE = """\
 # Rare classes weigh more: these are the square roots of their numbers of boxes.
 counters_per_class=1
 """
 
-_RATE = 7e-4  # for the least batch
-_OUTPUT_RATE_FACTOR = 2  # the output convolutions have the most to learn
+_RATE = 2e-3  # for the least batch, and enough boxes
+_ENOUGH_BOXES, _LEAST_RATE_SHARE = 1500, 0.35
+_MUON_OF_ONE_LAYER = 14
 _MOST_CLASS_WEIGHT = 5
 _LEAST_BATCH, _MOST_BATCH, _GPU_MINI_BATCH = 4, 32, 16
 _LEAST_ITERATIONS = 800  # a GPU's batch grows only while so many are left
@@ -108,12 +122,14 @@ def for_dataset(template: Plan, is_trained: bool, job: Job, chosen: Sequence[str
     keys.append(f"net.batch={_batch(epochs * len(samples)) if job.is_on_gpu else _LEAST_BATCH}")
 
     batch = net_so_far().batch
+    outputs = [plan.layers[head.index - 1] for head in plan.heads]
     mini_batch = _GPU_MINI_BATCH if job.is_on_gpu else _LEAST_BATCH
     keys += [
         f"net.subdivisions={subdivisions_for(batch, mini_batch)}",
         f"net.max_batches={iterations_for(epochs, len(samples), batch)}",
-        f"net.learning_rate={_RATE * math.sqrt(batch / _LEAST_BATCH):.2g}",
-        *(f"{head.index - 1}.learning_rate={_OUTPUT_RATE_FACTOR}" for head in plan.heads),
+        f"net.learning_rate={_rate(batch, len(job.dataset.all_truths)):.2g}",
+        f"net.muon={_muon(plan) if net_so_far().adam else 0:.2g}",  # SGD's rates are far higher
+        *(f"{x.index}.learning_rate=1" for x in outputs if x.learning_rate != 1),
         *class_balance_keys(plan, job),
         *([] if net_so_far().tile else _room_for_boxes(plan, samples)),  # tiles keep all boxes
     ]
@@ -155,8 +171,9 @@ def _with_recipe_lines(template: Plan, head_lines: str) -> Plan:
         # The comments go too: a trained model's cfg has the recipe's already.
         for number in {*range(options.section.place.line or 0, max(numbers.values()) + 1)} - kept:
             lines[number] = []
-        own = _NET.format(width=net.width, height=net.height) if options is net else head_lines
-        own += _LOGISTIC_HEAD * getattr(options, "new_coords", False)
+        # With new_coords, the cells beside a box's own can reach it too, and have learnt to.
+        rule = _BY_PREDICTIONS if getattr(options, "new_coords", False) else _BY_ANCHORS
+        own = _NET.format_map(vars(net)) if options is net else rule + head_lines
         lines[max(numbers.values())] += own.splitlines()
     return parse_plan(chain.from_iterable(lines), template.path)
 
@@ -186,6 +203,8 @@ def size_keys(plan: Plan, job: Job) -> list[str]:
     width, height = input_size(samples, largest_stride(plan), *given)
     if net.tile and not any(given):
         width = height = max(width, height)
+    elif not any(given):
+        width, height = enlarged_for_small_boxes(plan.at_size(width, height), samples)
     return [f"net.width={width}", f"net.height={height}"]
 
 
@@ -193,6 +212,18 @@ def _batch(images: float) -> int:
     """A short run learns most from many small steps, but a GPU is faster with large ones."""
     doublings = math.floor(math.log2(max(1, images / _LEAST_ITERATIONS / _LEAST_BATCH)))
     return min(_LEAST_BATCH << doublings, _MOST_BATCH)
+
+
+def _rate(batch: int, boxes: int) -> float:
+    """A few boxes cannot make up for what large steps make the network forget."""
+    share = min(max(math.sqrt(boxes / _ENOUGH_BOXES), _LEAST_RATE_SHARE), 1)
+    return _RATE * share * math.sqrt(batch / _LEAST_BATCH)
+
+
+def _muon(plan: Plan) -> float:
+    """The layers' changes add up as independent errors do, so a deep network takes smaller ones."""
+    depth = sum(isinstance(layer, Convolutional) for layer in plan.layers)
+    return _MUON_OF_ONE_LAYER / math.sqrt(depth)
 
 
 def _crop_keys(plan: Plan, epochs: float) -> list[str]:

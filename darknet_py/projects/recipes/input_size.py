@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from darknet_py.cfg.plan import Plan
-from darknet_py.data.anchors import measured_boxes
+from darknet_py.data.anchors import MOST_TOO_SMALL, box_sizes, least_side, measured_boxes
 from darknet_py.data.dataset import Dataset
 from darknet_py.data.labels import CLASS
 from darknet_py.media.images import Size
@@ -36,6 +36,20 @@ def input_size(dataset: Dataset, stride: int, width: int | None, height: int | N
 
     width = width or rounded(height * aspect if height else size * math.sqrt(aspect))
     return width, height or rounded(width / aspect)
+
+
+def enlarged_for_small_boxes(plan: Plan, dataset: Dataset) -> Size:
+    """The plan's size, or a larger one if its heads are too coarse for many of the boxes.
+
+    That may pass the images' own size, which adds no detail but gives each box more cells.
+    """
+    net, stride = plan.net, largest_stride(plan)
+    shortest = box_sizes(dataset, plan).min(axis=1)
+    small = float(np.quantile(shortest, MOST_TOO_SMALL, method="lower")) if len(shortest) else 1e9
+    wanted, most = least_side(plan) / small, _MOST_SIZE / math.sqrt(net.width * net.height)
+    factor, whole = (wanted, math.ceil) if wanted < most else (most, round)
+    width, height = (max(x, whole(x * factor / stride) * stride) for x in (net.width, net.height))
+    return width, height
 
 
 def _small_box(dataset: Dataset) -> float:

@@ -77,7 +77,7 @@ def choose_fast_paths(
 
     convolutions = [x for x in plan.layers if isinstance(x, layers.Convolutional)]
     shapes = len(sizes) * len({(x.previous, x.kernel_shape, x.window_stride) for x in convolutions})
-    overlaps = any(getattr(head, "train_rule", "") != "yolov5" for head in plan.heads)
+    overlaps = any(getattr(head, "train_rule", "darknet") == "darknet" for head in plan.heads)
     return FastPaths(
         pass_pixels=merges * min(budget.pass_pixels, first_pass),
         fused_norm=compiles,
