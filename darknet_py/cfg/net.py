@@ -40,7 +40,7 @@ class Net(Options):
     max_batches: int = key(0, "iterations to train", 0)
 
     learning_rate: float = key(0.001, "the rate before the policy scales it", 0)
-    momentum: float = key(0.9, "of SGD and Muon", 0, 1)
+    momentum: float = key(0.9, "SGD's and Muon's momentum", 0, 1)
     decay: float = key(0.0001, "weight decay of convolution kernels", 0)
     nesterov: bool = our_key(False, "Nesterov's form of momentum")
     adam: bool = key(False, "train convolutions with Adam")

@@ -20,6 +20,7 @@ from darknet_py.nn.module import size_of
 _SLOTS_PER_TRUTH = 10
 _IOU_POWER, _OBJECTNESS_POWER = 6, 0.5  # in a slot's alignment with a truth
 _LEAST_ALIGNMENT = 1e-30
+_SILENCED = 1e-6  # in a merged model, a head scores the other model's classes far below this
 
 
 class AlignedHead(HeadDelta[Yolo]):
@@ -94,6 +95,8 @@ def _assign(found: Sequence[tuple[Tensor, SlotMatches]], truths: int) -> list[Te
     for objectness, x in found:
         iou = overlap(x.predicted, x.truth)
         alignment = iou**_IOU_POWER * x.outputs[..., OBJECTNESS] ** _OBJECTNESS_POWER
+        own_class = x.outputs.gather(-1, FIRST_CLASS + x.class_id[..., None])[..., 0]
+        alignment *= (own_class / _SILENCED).clamp(max=1)
         fields = x.slot + slots, iou, (alignment + _LEAST_ALIGNMENT) * x.active
         by_head.append([field.unflatten(1, (truths, -1)) for field in fields])
         slots += objectness.shape[1]

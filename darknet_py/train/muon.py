@@ -14,7 +14,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_MOST_FILTERS = 64  # in a block. That is five times as fast as whole kernels, and learns no less.
+# A kernel is treated in blocks of at most so many filters, which is five times as fast as whole.
+_MOST_FILTERS = 64
 _NEWTON_SCHULZ, _ITERATIONS = (3.4445, -4.7750, 2.0315), 5  # Jordan's polynomial
 _LEAST_WEIGHT = 0.002  # a kernel of smaller weights, such as zeros, moves as if it had these
 _LEAST_SQUARES = 1e-30
@@ -81,8 +82,7 @@ def _inverse_roots(grams: Tensor) -> Tensor:
 
     The Newton-Schulz iteration runs on these small squares, and not on the wide X.
     """
-    # In TF32, which a host program may have turned on for float32, the iteration diverges.
-    grams = grams.double() if grams.is_cuda else grams
+    grams = grams.double() if grams.is_cuda and _uses_tf32() else grams  # it would diverge
     squares = grams.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + _LEAST_SQUARES
     identity = torch.eye(grams.shape[1], dtype=grams.dtype, device=grams.device)
     grams, roots, (a, b, c) = grams / squares, identity * squares.rsqrt(), _NEWTON_SCHULZ
@@ -91,4 +91,12 @@ def _inverse_roots(grams: Tensor) -> Tensor:
         roots = factor @ roots
         if left:
             grams = factor @ grams @ factor
-    return roots.float()
+    return roots.float().nan_to_num_(0, 0, 0)  # a gradient whose square overflows is dropped
+
+
+def _uses_tf32() -> bool:
+    """Whether the host program lets a GPU multiply float32 matrices with 10-bit mantissas."""
+    try:
+        return bool(torch.backends.cuda.matmul.allow_tf32)
+    except RuntimeError:  # a program that uses torch's newer switches may not read the older
+        return True

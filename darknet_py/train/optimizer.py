@@ -102,6 +102,10 @@ class Optimizer:
         """Outside fp16 no overflow would ever lower it again."""
         self._scaler.set_growth_interval(_GROWTH_INTERVAL if grows else 2**31 - 1)
 
+    def layers_without_state(self, arrays: Arrays) -> set[str]:
+        """The numbers of those that the saved run had frozen, or trained by another method."""
+        return {name.split("/")[1] for name in self.tensors if name not in arrays}
+
     def scaler_state(self) -> Arrays:
         """The scaler's `state_dict`, which is empty unless training is in fp16."""
         return {key.lstrip("_"): np.array(x) for key, x in self._scaler.state_dict().items()}

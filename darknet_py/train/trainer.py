@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from darknet_py.cfg.plan import Plan
-from darknet_py.errors import DarknetError, Diverged, warn
+from darknet_py.errors import DarknetError, Diverged, counted, warn
 from darknet_py.infer.runtime import Runtime
 from darknet_py.nn.device.choice import choose_compute
 from darknet_py.train.checkpoint.folder import BackupFolder
@@ -256,6 +256,11 @@ class Trainer:
     def _restore(self, state: RunState) -> None:
         net = self._net
         self._step.restore(state.arrays)
+        if lost := self._step.optimizer.layers_without_state(state.arrays):
+            self._callback.on_note(
+                f"The cfg now trains {counted(len(lost), 'layer')} in another way than the saved "
+                "run did, so their momentum starts anew. -clear starts a whole new schedule."
+            )
         if state.iteration == self.iteration:  # another batch size counts iterations differently
             self._history.restore(state.arrays)
         is_same_cfg = state.cfg_subdivisions == net.subdivisions

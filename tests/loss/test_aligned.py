@@ -80,6 +80,20 @@ def test_a_box_with_two_classes_learns_both():
     assert classes[classes.any(1)].sign().unique(dim=0).tolist() == [[1, -1, 1]]
 
 
+def test_a_box_goes_to_the_heads_that_can_name_it_as_in_a_merged_model():
+    raws, truths = inputs(0)[0], torch.tensor([[[0.4, 0.6, 0.3, 0.4, 1]]] * 2)
+
+    def pull_on_boxes():
+        deltas, _ = rule_of()(raws, truths, SIZE)
+        return [x.unflatten(1, (2, 8))[:, :, :4].abs().sum() for x in deltas]
+
+    fine, coarse = pull_on_boxes()
+    assert coarse > fine / 2
+    raws[1][:, 6::8] = torch.tensor(-30.0).sigmoid()
+    fine, coarse = pull_on_boxes()
+    assert coarse < fine / 100
+
+
 def test_an_image_without_boxes_only_lowers_objectness():
     for delta in rule_of()(inputs(0)[0], torch.zeros(2, 1, 5), SIZE).deltas:
         assert (delta[:, 4::8] < 0).all() and delta.count_nonzero() == delta[:, 4::8].numel()

@@ -107,7 +107,15 @@ def test_few_boxes_get_a_lower_rate_and_a_deep_network_smaller_steps():
     ]
     assert rates == [0.0007, 0.001, 0.002, 0.002]
     assert [fitted(x).net.muon for x in ("yolov4-tiny", "yolov5n", "yolov4")] == [3.1, 1.8, 1.3]
+
+
+def test_what_depends_on_the_optimiser_or_the_rule_follows_it():
     assert not fitted(chosen=["net.adam=0"]).net.muon
+    many = Sized((640, 480), [0.3], 1500)
+    assert fitted(data=many, chosen=["net.muon=0"]).net.learning_rate == 0.0007
+    head = fitted("yolov5n", chosen=["yolo.train_rule=darknet"]).heads[0]
+    assert (head.train_rule, head.true_gradient, head.iou_thresh) == ("darknet", True, 0.213)
+    assert fitted(chosen=["yolo.train_rule=aligned"]).heads[0].cls_normalizer == 0.5
 
 
 def test_a_trained_models_own_rates_for_its_outputs_give_way_to_the_recipes():

@@ -72,6 +72,13 @@ def test_a_run_with_all_the_keys_scores_at_its_interval_and_resumes_exactly(dark
     assert final.read_bytes() == expected
 
 
+def test_a_resumed_run_says_that_its_optimiser_has_changed(darknet, project):
+    flags, last = "-set net.checkpoint_interval=5", "backup/net_last.weights"
+    darknet(f"{TRAIN} start.weights {flags}")
+    assert "momentum starts anew" not in darknet(f"{TRAIN} {last} {flags}").out
+    assert "momentum starts anew" in darknet(f"{TRAIN} {last} {flags} -set net.muon=3").out
+
+
 @pytest.mark.parametrize(
     ("keys", "top"), [([], 1), (["net.max_chart_loss=20"], 20), (["net.max_chart_loss=.1"], 1)]
 )

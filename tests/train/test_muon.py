@@ -57,6 +57,10 @@ def test_a_kernel_of_zeros_learns_and_one_without_a_gradient_stays():
     assert (learnt > 0).all() and not stayed.any()
 
 
+def test_a_gradient_too_large_to_square_is_dropped():
+    assert not steps_for([torch.ones(8, 4, 3, 3)], [torch.full((8, 4, 3, 3), 1e25)])[0].any()
+
+
 def test_a_step_that_overflowed_in_fp16_changes_nothing():
     kernel = torch.ones(8, 4, 3, 3)
     optimizer = optimizer_of(kernel)

@@ -139,7 +139,8 @@ def _show_training(project: NewProject, arguments: Namespace) -> None:
     clear = ["-clear"] if would_resume and (earlier or model.is_trained) else []
     say(f"  {command_line(*train, *filter(None, [start]), *flags, *clear)}")
     if earlier and earlier.unfinished:
-        say(f"That round did not finish. To resume it instead, start from {earlier.unfinished}.")
+        say("That round did not finish. To resume it instead:")
+        say(f"  {command_line(*train, earlier.unfinished, *flags)}")
 
 
 def _show_merging(project: NewProject) -> None:

@@ -93,8 +93,8 @@ _CLASS_BALANCE = """\
 counters_per_class=1
 """
 
-_RATE = 2e-3  # for the least batch, and enough boxes
-_ENOUGH_BOXES, _LEAST_RATE_SHARE = 1500, 0.35
+_RATE, _ENOUGH_BOXES = 2e-3, 1500  # for the least batch
+_LEAST_RATE = 7e-4  # for few boxes, and for Adam without Muon
 _MUON_OF_ONE_LAYER = 14
 _MOST_CLASS_WEIGHT = 5
 _LEAST_BATCH, _MOST_BATCH, _GPU_MINI_BATCH = 4, 32, 16
@@ -109,8 +109,14 @@ def for_dataset(template: Plan, is_trained: bool, job: Job, chosen: Sequence[str
 
     The `chosen` overrides win, and the keys that depend on them follow.
     """
-    plan = _with_recipe_lines(template, _HEAD + _CLASS_BALANCE * (job.classes > 1))
+    head_lines = _HEAD + _CLASS_BALANCE * (job.classes > 1)
+    # With new_coords, a trained head finds a box from several cells, and the rule keeps that.
+    aligned = [getattr(head, "new_coords", False) for head in template.heads]
+    plan = _with_recipe_lines(template, head_lines, aligned)
     keys = [*class_keys(plan, job.classes), *_without_unused_anchors(plan)]
+    heads = plan.with_keys([*keys, *chosen]).heads
+    wanted = [getattr(head, "train_rule", "") == "aligned" for head in heads]
+    plan = plan if wanted == aligned else _with_recipe_lines(template, head_lines, wanted)
 
     def net_so_far() -> Net:
         return plan.with_keys([*keys, *chosen]).net
@@ -127,7 +133,7 @@ def for_dataset(template: Plan, is_trained: bool, job: Job, chosen: Sequence[str
     keys += [
         f"net.subdivisions={subdivisions_for(batch, mini_batch)}",
         f"net.max_batches={iterations_for(epochs, len(samples), batch)}",
-        f"net.learning_rate={_rate(batch, len(job.dataset.all_truths)):.2g}",
+        f"net.learning_rate={_rate(net_so_far(), len(job.dataset.all_truths)):.2g}",
         f"net.muon={_muon(plan) if net_so_far().adam else 0:.2g}",  # SGD's rates are far higher
         *(f"{x.index}.learning_rate=1" for x in outputs if x.learning_rate != 1),
         *class_balance_keys(plan, job),
@@ -161,19 +167,18 @@ def class_balance_keys(plan: Plan, job: Job) -> list[str]:
     return _in_every_head(plan, counters_per_class=",".join(map(str, counters)))
 
 
-def _with_recipe_lines(template: Plan, head_lines: str) -> Plan:
+def _with_recipe_lines(template: Plan, head_lines: str, aligned: Sequence[bool]) -> Plan:
     """The template's network, with the recipe's lines in place of its own training settings."""
     template = parse_plan(template.text().splitlines(), template.path)
     net, lines = template.net, [[line] for line in template.lines]
-    for options in (net, *template.heads):
+    by_head = [(_BY_PREDICTIONS if x else _BY_ANCHORS) + head_lines for x in aligned]
+    texts = _NET.format(width=net.width, height=net.height), *by_head
+    for options, own in zip((net, *template.heads), texts, strict=True):
         numbers = {name: (x.place.line or 0) - 1 for name, x in options.section.entries.items()}
         kept = {x for name, x in numbers.items() if name in _KEPT or options.affects_weights(name)}
         # The comments go too: a trained model's cfg has the recipe's already.
         for number in {*range(options.section.place.line or 0, max(numbers.values()) + 1)} - kept:
             lines[number] = []
-        # With new_coords, the cells beside a box's own can reach it too, and have learnt to.
-        rule = _BY_PREDICTIONS if getattr(options, "new_coords", False) else _BY_ANCHORS
-        own = _NET.format_map(vars(net)) if options is net else rule + head_lines
         lines[max(numbers.values())] += own.splitlines()
     return parse_plan(chain.from_iterable(lines), template.path)
 
@@ -214,10 +219,10 @@ def _batch(images: float) -> int:
     return min(_LEAST_BATCH << doublings, _MOST_BATCH)
 
 
-def _rate(batch: int, boxes: int) -> float:
-    """A few boxes cannot make up for what large steps make the network forget."""
-    share = min(max(math.sqrt(boxes / _ENOUGH_BOXES), _LEAST_RATE_SHARE), 1)
-    return _RATE * share * math.sqrt(batch / _LEAST_BATCH)
+def _rate(net: Net, boxes: int) -> float:
+    """Large steps make a network forget COCO, which pays only if there is enough else to learn."""
+    rate = _RATE * min(math.sqrt(boxes / _ENOUGH_BOXES), 1) if net.muon else 0
+    return max(rate, _LEAST_RATE) * math.sqrt(net.batch / _LEAST_BATCH)
 
 
 def _muon(plan: Plan) -> float:
