@@ -186,6 +186,13 @@ def test_the_command_trains_saves_and_scores_with_every_fast_path(darknet, proje
     assert result.err == ""
 
 
+def test_the_aligned_rule_trains_with_every_fast_path(darknet, project):
+    keys = "-set net.max_batches=32 -set yolo.train_rule=aligned"
+    result = darknet(f"{TRAIN} {keys} -compile -device cuda -precision fp16")
+    assert "merged mini-batches, compiled batch norm, CUDA graphs" in result.out
+    assert result.err == ""
+
+
 def test_a_run_goes_on_without_graphs_after_a_capture_has_failed(run_on):
     """This comes last, since older torch leaves its generator unusable after such a failure."""
     run = run_on(7, *SMALL)
