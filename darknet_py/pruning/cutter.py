@@ -34,7 +34,8 @@ class Cutter:
         channels = trace_channels(model.plan)
         none = Importance(np.zeros(channels.count), dict.fromkeys(residual_blocks(model.plan), 0))
         removals = order_removals(model.plan, channels, none, self._costs)
-        return self.stopwatch.foresee(cut_model(model, removals.cut(len(removals.steps))), False)
+        smallest = cut_model(model, removals.cut(len(removals.steps)))
+        return self.stopwatch.foresee(smallest, self.stopwatch.box_seconds(model, False), False)
 
     def cut(
         self, model: Model[Weights], speedup: float, most: float, is_last: bool
@@ -46,9 +47,11 @@ class Cutter:
         batches = self.recovery.batches(recipe, images, _RATING_BATCH)
         importance = measure_importance(network, channels, residual_blocks(model.plan), batches)
         removals = order_removals(model.plan, channels, importance, self._costs)
+        box_seconds = self.stopwatch.box_seconds(model, is_last)
 
         def speedup_after(steps: int) -> float:
-            return self.stopwatch.foresee(cut_model(model, removals.cut(steps)), is_last)
+            smaller = cut_model(model, removals.cut(steps))
+            return self.stopwatch.foresee(smaller, box_seconds, is_last)
 
         # On the way to the last cut, a tenth more or less does not matter.
         wanted, tolerance = (speedup * _MARGIN, 0.05) if is_last else (speedup / 1.1, 0.2)

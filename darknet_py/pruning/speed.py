@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import cycle
 from statistics import median
 from typing import NamedTuple
@@ -39,9 +40,6 @@ class Stopwatch:
     ) -> None:
         self._runtime, self._images, self._is_cpu = runtime, images, is_cpu
         self.original = self.predictor(original)
-        found = self.original.candidates(images, _THRESH)
-        calls = [lambda rows=rows: self.original.boxes(rows, _THRESH) for rows in found]
-        self._nms_seconds = self._turn(calls)
 
     def predictor(self, model: Model[Weights]) -> Predictor:
         predictor = Predictor(self._runtime.build(model.plan, model.weights))
@@ -51,30 +49,36 @@ class Stopwatch:
     def measure(self, predictor: Predictor) -> Speed:
         return self._against_original(predictor, _THRESH, 0, _CAREFUL_TURNS)
 
-    def foresee(self, model: Model[Weights], is_careful: bool) -> float:
+    def box_seconds(self, trained: Model[Weights], is_careful: bool) -> float:
+        """What decoding and NMS add to an image's time. Timed alone they would seem quicker."""
+        predictor, turns = self.predictor(trained), _CAREFUL_TURNS if is_careful else _QUICK_TURNS
+        turn = partial(self._turn, predictor)
+        return max(0, median(turn(_THRESH) - turn(_NO_BOXES) for _ in range(turns)))
+
+    def foresee(self, model: Model[Weights], box_seconds: float, is_careful: bool) -> float:
         """The speed-up once the model has recovered.
 
         A fresh cut may find nothing, or far too much. So it is timed without boxes, and is charged
-        the time that the original's NMS takes.
+        the `box_seconds` of the model that it was cut from.
         """
         turns = _CAREFUL_TURNS if is_careful else _QUICK_TURNS
-        predictor = self.predictor(model)
-        return self._against_original(predictor, _NO_BOXES, self._nms_seconds, turns).speedup
+        return self._against_original(self.predictor(model), _NO_BOXES, box_seconds, turns).speedup
 
     def _against_original(
         self, predictor: Predictor, thresh: float, extra: float, turns: int
     ) -> Speed:
-        theirs = [lambda x=x: self.original([x], _THRESH) for x in self._images]
-        ours = [lambda x=x: predictor([x], thresh) for x in self._images]
-        pairs = [(self._turn(theirs), self._turn(ours) + extra) for _ in range(turns)]
+        pairs = [
+            (self._turn(self.original, _THRESH), self._turn(predictor, thresh) + extra)
+            for _ in range(turns)
+        ]
         return Speed(median(x for x, _ in pairs), median(x / y for x, y in pairs))
 
-    def _turn(self, calls: Sequence[Callable[..., object]]) -> float:
-        """The mean seconds of a call."""
-        calls[-1]()  # the other model has emptied the caches
+    def _turn(self, predictor: Predictor, thresh: float) -> float:
+        """The mean seconds for an image."""
+        predictor(self._images[-1:], thresh)  # the other model has emptied the caches
         started, cpu_started, count = time.perf_counter(), time.process_time(), 0
-        for count, call in enumerate(cycle(calls), 1):  # noqa: B007
-            call()
+        for count, image in enumerate(cycle(self._images), 1):  # noqa: B007
+            predictor([image], thresh)
             if (seconds := time.perf_counter() - started) > _TURN_SECONDS:
                 break
         # Less CPU time than clock time means that other programs had the cores meanwhile.

@@ -19,14 +19,10 @@ from tests.support import edit, posix_only
 PRUNE = "prune net.data net.cfg start.weights small -epochs 8"
 
 
-def flops(plan):
-    return sum(layer.flops for layer in plan.layers)
-
-
 @pytest.fixture(autouse=True)
 def counted_speed(project, monkeypatch):
     def against_original(stopwatch, predictor, *_):
-        return speed.Speed(0.01, flops(stopwatch.original.plan) / flops(predictor.plan))
+        return speed.Speed(0.01, stopwatch.original.plan.flops / predictor.plan.flops)
 
     monkeypatch.setattr(speed.Stopwatch, "_against_original", against_original)
     monkeypatch.setattr(stages, "_STAGE_SPEEDUP", 1.2)  # this network has little to spare
@@ -52,7 +48,7 @@ def test_the_result_is_the_users_cfg_and_can_be_scored_trained_and_exported(dark
     assert not [*Path("backup").iterdir()]
 
     original, small = load_model("net.cfg", "start.weights"), load_model("small.weights")
-    speedup = flops(original.plan) / flops(small.plan)
+    speedup = original.plan.flops / small.plan.flops
     assert speedup >= 1.6
     assert f"It is {speedup:.2f} times as fast" in out
     assert small.names == Path("net.names").read_text().split()
@@ -92,7 +88,7 @@ def test_without_a_speedup_the_last_model_that_holds_is_written(darknet, monkeyp
     assert out.count("Training stage") == 4
     assert "The accuracy is held" in out
     original, small = load_model("net.cfg", "start.weights"), load_model("small.weights")
-    assert 1.2 <= flops(original.plan) / flops(small.plan) < 1.2**2
+    assert 1.2 <= original.plan.flops / small.plan.flops < 1.2**2
 
 
 def test_minutes_are_shared_among_the_stages(darknet, monkeypatch):
