@@ -159,7 +159,8 @@ class _Stages:
         if best is None:
             cause = f"even at {speedup:.2f} times the speed it loses more than one point of AP"
             remedy = "give it more time, or choose a speed-up and accept the loss"
-            raise DarknetError(f"{cause}, so nothing is written; {remedy}", model.plan.path)
+            cfg = self._inputs.model.plan.path
+            raise DarknetError(f"{cause}, so nothing is written; {remedy}", cfg)
         return best
 
     def _run(self, stage: _Stage, model: Model[Weights]) -> Model[Weights]:
