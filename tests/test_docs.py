@@ -42,7 +42,7 @@ def test_every_techniques_line_is_read_and_is_whose_it_is_said_to_be():
         "[empty] " * 6
         + "[shortcut] from=0 [dropout] [conv] filters=6 [yolo] classes=1 iou_loss=iou"
     )
-    assert len(rows) == 44
+    assert len(rows) == 46
     for section, cell, whose in rows:
         keys = [f"{section}.{line}" for line in re.findall(r"`(\w+=.*?)`", cell)]
         own = "" if f"[{section}]" in f"[net] [convolutional] {layers}" else f"[{section}]"
